@@ -1,0 +1,153 @@
+"""The one in-memory form of ratings, trust links, reviews, context and item attributes."""
+
+import dataclasses
+import functools
+import hashlib
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+
+class Links(NamedTuple):
+    """Directed trust links between user indices: distinct, sorted, with no self-link and positive weights."""
+
+    truster: np.ndarray
+    trustee: np.ndarray
+    weight: np.ndarray
+
+
+def round_up(size: int, steps: int = 4) -> int:
+    """The next of `steps` sizes in each doubling, so that similar inputs share one compiled program."""
+    unit = max(1, (1 << (max(size, 1).bit_length() - 1)) // steps)
+    return max(1, -(-size // unit)) * unit
+
+
+def slots(count: int) -> int:
+    """The length of a table indexed by `count` ids. The spare rows have no data; the last stands for unknown ids."""
+    return round_up(max(count + 1, 64), steps=8)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Rows of (user, item), with whatever else is known about them. Made by `jaxrec.load`.
+
+    Attributes:
+        user_ids: every user with a row or a link, as sorted text.
+        item_ids: every item with a row or attributes, as sorted text.
+        user: int32 positions in `user_ids`, one a row. Rows keep the file's order.
+        item: int32 positions in `item_ids`.
+        rating: float64, or None where the data has no ratings.
+        timestamp: float64 seconds since 1970 (or the file's own numbers), or None.
+        review: text, "" where a row has none, or None.
+        context: one categorical or float column for each context field, or None.
+        trust: the links, or None.
+        items: attributes in the order of `item_ids` (categorical, float or text; missing where unknown), or None.
+        name: what to call the data in reports.
+        notes: what loading and filtering left out or changed, as sentences.
+    """
+
+    user_ids: pd.Index
+    item_ids: pd.Index
+    user: np.ndarray
+    item: np.ndarray
+    rating: np.ndarray | None = None
+    timestamp: np.ndarray | None = None
+    review: pd.Series | None = None
+    context: pd.DataFrame | None = None
+    trust: Links | None = None
+    items: pd.DataFrame | None = None
+    name: str = "data"
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    @property
+    def user_slots(self) -> int:
+        return slots(len(self.user_ids))
+
+    @property
+    def item_slots(self) -> int:
+        return slots(len(self.item_ids))
+
+    @functools.cached_property
+    def user_counts(self) -> np.ndarray:
+        """Rows for each of `user_slots` users."""
+        return np.bincount(self.user, minlength=self.user_slots)
+
+    @functools.cached_property
+    def item_counts(self) -> np.ndarray:
+        """Rows for each of `item_slots` items."""
+        return np.bincount(self.item, minlength=self.item_slots)
+
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        """The ratings, or 1 for each row where there are none."""
+        return np.ones(len(self)) if self.rating is None else self.rating
+
+    @functools.cached_property
+    def task(self) -> str:
+        """`ranking` with no rating or a constant one, `click` with labels 0/1 or ±1, else `rating`."""
+        low, high = self.labels.min(), self.labels.max()
+        if low == high:
+            return "ranking"
+        binary = high == 1 and low in (0, -1) and np.all((self.labels == low) | (self.labels == high))
+        return "click" if binary else "rating"
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of everything that a model could learn from."""
+        digest = hashlib.blake2b(digest_size=16)
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is None or field.name in ("name", "notes"):
+                continue
+            digest.update(f"{field.name} {len(value)} {getattr(value, 'columns', pd.Index([])).tolist()}".encode())
+            if isinstance(value, pd.Index | pd.Series | pd.DataFrame):
+                value = pd.util.hash_pandas_object(value, index=False).to_numpy()
+            for array in value if isinstance(value, Links) else [value]:
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed, such as `data.replace(trust=None)`."""
+        return dataclasses.replace(self, **changes)
+
+    def rows(self, keep: np.ndarray) -> Self:
+        """The rows that a mask or positions pick. Ids, links and attributes stay, so indices keep their meaning."""
+        changes = {}
+        for name in ("user", "item", "rating", "timestamp", "review", "context"):
+            column = getattr(self, name)
+            if column is not None:
+                is_array = isinstance(column, np.ndarray)
+                changes[name] = column[keep] if is_array else column.iloc[keep].reset_index(drop=True)
+        return self.replace(**changes)
+
+    def compact(self) -> Self:
+        """Drops the ids that nothing mentions, so that no trace of removed rows is left."""
+        used_users = self.user_counts[: len(self.user_ids)] > 0
+        used_items = self.item_counts[: len(self.item_ids)] > 0
+        if self.trust is not None:
+            used_users[self.trust.truster] = used_users[self.trust.trustee] = True
+        if self.items is not None:
+            used_items |= self.items.notna().any(axis=1).to_numpy()
+        if used_users.all() and used_items.all():
+            return self
+        new_user, new_item = (np.cumsum(used, dtype=np.int32) - 1 for used in (used_users, used_items))
+        links = self.trust and Links(new_user[self.trust.truster], new_user[self.trust.trustee], self.trust.weight)
+        return self.replace(
+            user_ids=self.user_ids[used_users],
+            item_ids=self.item_ids[used_items],
+            user=new_user[self.user],
+            item=new_item[self.item],
+            trust=links,
+            items=None if self.items is None else self.items[used_items].reset_index(drop=True),
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rows, with ids as text."""
+        frame = pd.DataFrame({"user": self.user_ids[self.user], "item": self.item_ids[self.item]})
+        known = {name: getattr(self, name) for name in ("rating", "timestamp", "review")}
+        frame = frame.assign(**{name: column for name, column in known.items() if column is not None})
+        return frame if self.context is None else frame.join(self.context)

@@ -1,0 +1,1 @@
+"""Protocols, statistics, tuning, comparison and reports."""

@@ -1,0 +1,1 @@
+"""Pure JAX pieces that know no model."""
