@@ -1,0 +1,147 @@
+"""What a model is: a frozen config, ordered stages and pure scoring functions.
+
+The library supplies the loop, ids, validation, checkpoints, saving and top-k. A model sees only indices. Tables
+over users have `data.user_slots` rows and tables over items `data.item_slots`: more than there are ids, so that
+similar data sets share compiled code. The spare rows have no data, and the last one is scored for unknown ids, so
+a model needs no rule for them beyond giving an id with no data a sensible score.
+
+`params`, the last stage's export, is a nested dict of numeric arrays, and is all that is saved. Three places in it
+have a meaning:
+
+- `params["users"]`: a dict of every array whose first axis is users. `with_users` grows and updates these.
+- `params["users"]["friends"]`: int32 (users, n), nearest first and -1 for none, serves `model.friends`.
+- `params["items"]["factors"]`: (items, k) serves `model.similar_items`, by cosine.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrec.data.dataset import Dataset, Links
+from jaxrec.data.features import ContextCoder
+from jaxrec.models.config import Range, Settings
+
+Params = dict[str, Any]
+Info = dict[str, jax.Array]
+TASKS = ("rating", "click", "ranking")
+NO_DAY = np.iinfo(np.int32).min
+
+
+class Query(NamedTuple):
+    """What to score, for n rows. `score_items` ignores `item`.
+
+    Attributes:
+        user: int32 (n,).
+        item: int32 (n,).
+        day: int32 (n,), days since 1970, or `NO_DAY`.
+        context_index: int32 (n, C), as `ContextCoder.fit(data)` encodes the training context.
+        context_value: float32 (n, C).
+    """
+
+    user: Any
+    item: Any
+    day: Any
+    context_index: Any
+    context_value: Any
+
+    @classmethod
+    def of(cls, data: Dataset, coder: ContextCoder) -> "Query":
+        """The rows of `data`."""
+        day = np.broadcast_to(np.int32(NO_DAY), len(data))
+        if data.timestamp is not None:
+            days = np.clip(np.floor(data.timestamp / 86_400), -(2**30), 2**30)
+            day = np.where(np.isnan(days), NO_DAY, days).astype(np.int32)
+        return cls(data.user, data.item, day, *coder.encode(data.context, len(data)))
+
+
+class Newcomers(NamedTuple):
+    """Everything known about the users being folded in, old rows included, as NumPy arrays.
+
+    Attributes:
+        users: their n indices, sorted.
+        owner: for each row, its user's position in `users`, sorted.
+        rows: their rows on items that the model knows.
+        rating: each row's rating, or 1.
+        links: every link from or to one of them.
+    """
+
+    users: np.ndarray
+    owner: np.ndarray
+    rows: Query
+    rating: np.ndarray
+    links: Links
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stage:
+    """One part of training. With only `prepare`, it is a closed-form step whose result is what `prepare` returns.
+
+    Attributes:
+        name: shown in progress, and the key of this stage's export in later stages' `earlier`.
+        prepare: `(config, data, earlier) -> inputs`, on the host. `inputs` is a pytree, moved to the device once.
+        init: `(config, inputs, key) -> state`, jitted.
+        step: `(config, inputs, state, key) -> (state, info)`: one epoch, jitted. `info` is a dict of scalars.
+        export: `(config, inputs, state) -> result`, jitted. The default is the state itself.
+        epochs: the config field that counts this stage's steps. Its name ends in "epochs".
+        reads: the config fields this stage sees, or None for all. A search reruns a stage only if one of these,
+            or an earlier stage, changed.
+        stops_early: whether the export can be scored as `params`, so that validation rows choose the last epoch.
+            The config then has `patience`, the epochs to wait for a better score; 0 runs them all.
+    """
+
+    name: str
+    prepare: Callable[[Settings, Dataset, Mapping[str, Any]], Any]
+    init: Callable[[Settings, Any, jax.Array], Any] | None = None
+    step: Callable[[Settings, Any, Any, jax.Array], tuple[Any, Info]] | None = None
+    export: Callable[[Settings, Any, Any], Any] | None = None
+    epochs: str = "epochs"
+    reads: tuple[str, ...] | None = None
+    stops_early: bool = False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """A recommender. A variant is `dataclasses.replace` of another with a new name and config.
+
+    Attributes:
+        name: what `fit` and `--model` call it.
+        summary: one line for `jaxrec models`.
+        config: the default settings, a frozen dataclass.
+        tasks: those of `TASKS` it supports; the first serves when the data's own task is not among them.
+        stages: the stages in order, or a function `(config) -> stages` that picks among module-level ones.
+        score_pairs: `(config, params, query) -> (n,)`, jitted. Ratings and clicks are on the labels' own scale.
+        score_items: `(config, params, query) -> (n, item_slots)`, jitted. The default calls `score_pairs`.
+        fold_in: `(config, params, newcomers) -> dict`: new rows for entries of `params["users"]`, on the host.
+        deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
+        explain: `(config, params, user, item) -> {part: (kind, indices, weights)}`, on the host, where `kind` is
+            "user", "item" or "feature" and says how to name the indices.
+        describe: `(config, params) -> dict` of what the fit learnt that a user should know, such as a part's weight.
+        uses: which of "trust", "reviews", "items", "context" and "timestamps" it is given.
+        needs: those of `uses` that it is refused without, unless a config field such as `trust_weight` is 0.
+        presets: named sets of changes to `config`, such as "paper".
+        task_defaults: changes to `config` for a task, applied before a preset.
+        choices: for each field that may be None, the values that validation rows choose among. The first is the
+            starting point, and is used where there are too few rows to validate.
+        space: what `tune` searches: a `Range` or a sequence of values for each field.
+    """
+
+    name: str
+    summary: str
+    config: Any
+    tasks: tuple[str, ...]
+    stages: Sequence[Stage] | Callable[[Settings], Sequence[Stage]]
+    score_pairs: Callable[[Settings, Params, Query], jax.Array]
+    score_items: Callable[[Settings, Params, Query], jax.Array] | None = None
+    fold_in: Callable[[Settings, Params, Newcomers], Mapping[str, Any]] | None = None
+    deviation: Callable[[Settings, Params, Query], jax.Array] | None = None
+    explain: Callable[[Settings, Params, int, int], Mapping[str, tuple[str, Any, Any]]] | None = None
+    describe: Callable[[Settings, Params], Mapping[str, Any]] | None = None
+    uses: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    presets: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    task_defaults: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    choices: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    space: Mapping[str, Range | Sequence[Any]] = dataclasses.field(default_factory=dict)

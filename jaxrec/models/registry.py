@@ -1,0 +1,59 @@
+"""Models by name. A built-in model's module is imported when it is first asked for; a saved file imports nothing else."""
+
+import importlib
+
+import pandas as pd
+
+from jaxrec.errors import UserError
+from jaxrec.models.config import suggest
+from jaxrec.models.contract import TASKS, Model
+
+# Each module lists its models in `MODELS`.
+_MODULES = {
+    "nn_mf_tr": ("nn-mf-tr",),
+    "trivial": ("mean", "bias", "popular"),
+    "als": ("als",),
+    "ials": ("ials",),
+}
+BUILT_IN = {name: module for module, names in _MODULES.items() for name in names}
+
+_registered: dict[str, Model] = {}
+
+
+def register(model: Model) -> Model:
+    """Makes your own model available by name. Registering a name again replaces it, as rerunning a cell should."""
+    if model.name in BUILT_IN:
+        raise UserError(f"{model.name!r} is a built-in model. Give yours another name.")
+    if not model.tasks or not set(model.tasks) <= set(TASKS):
+        raise UserError(f"The tasks of {model.name!r} must be among {', '.join(TASKS)}, not {model.tasks!r}.")
+    _registered[model.name] = model
+    return model
+
+
+def names() -> list[str]:
+    return [*BUILT_IN, *_registered]
+
+
+def get(name: str) -> Model:
+    if name in _registered:
+        return _registered[name]
+    if name not in BUILT_IN:
+        raise UserError(f"There is no model {name!r}. {suggest(name, names())} Register your own before using it.")
+    module = importlib.import_module(f"jaxrec.models.{BUILT_IN[name]}")
+    return next(model for model in module.MODELS if model.name == name)
+
+
+def list_models() -> pd.DataFrame:
+    """One row a model: its tasks, the data it needs and can use, its presets, and whether it folds users in."""
+    return pd.DataFrame(
+        {
+            "model": model.name,
+            "tasks": " ".join(model.tasks),
+            "needs": " ".join(model.needs),
+            "uses": " ".join(model.uses),
+            "presets": " ".join(model.presets),
+            "fold_in": model.fold_in is not None,
+            "summary": model.summary,
+        }
+        for model in map(get, names())
+    )

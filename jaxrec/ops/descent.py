@@ -1,0 +1,115 @@
+"""The one optax step behind every gradient model, run for a whole epoch inside one compiled loop.
+
+Weights are `{"tables": {name: (rows, ...)}, "net": pytree}`. The loss sees `net` whole but only the table rows that
+the batch looks up, so the gradient of a large table is never formed and only its used rows are updated.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxrec.ops import noise
+from jaxrec.ops.sharding import by_batch
+
+Weights = dict[str, Any]
+Lookups = dict[str, Array]
+
+# A pass over a table is cheaper than gathering and scattering its optimiser state until the table is this much larger.
+_SPARSE_ABOVE = 8
+
+
+class State(NamedTuple):
+    weights: Weights
+    moments: Any
+    steps: Array
+
+
+def init(optimiser: optax.GradientTransformation, weights: Weights) -> State:
+    moments = {
+        "net": optimiser.init(weights["net"]),
+        "tables": {name: optimiser.init(table) for name, table in weights["tables"].items()},
+    }
+    return State(weights, moments, jnp.zeros((), jnp.int32))
+
+
+def batches(examples: ArrayLike, batch_size: int) -> Array:
+    """Steps in an epoch, for a learning-rate schedule."""
+    return (jnp.asarray(examples) + batch_size - 1) // batch_size
+
+
+def epoch(
+    optimiser: optax.GradientTransformation,
+    state: State,
+    key: Array,
+    *,
+    examples: ArrayLike,
+    batch_size: int,
+    draw: Callable[[Array, Array], tuple[Lookups, Any]],
+    loss: Callable[[Any, Lookups, Any, Array], Array],
+) -> tuple[State, Array]:
+    """Visits each of `examples` once in random order, and returns the new state and the mean loss.
+
+    Args:
+        optimiser: an elementwise optax transformation. It may be built from traced values inside the caller's `jit`.
+            On a large table its decay and momentum reach only the rows used.
+        examples: how many there are; may be traced.
+        draw: `(picks (batch_size,), key) -> (lookups, batch)`. `lookups[name]` holds indices of any shape into each table.
+        loss: `(net, vectors, batch, key) -> (batch_size,)`, where `vectors[name]` is `tables[name][lookups[name]]`.
+            The step minimises its mean.
+    """
+    order_key, steps_key = noise.split(key)
+
+    def step(number: Array, carry: tuple[State, Lookups, Array]) -> tuple[State, Lookups, Array]:
+        state, scratch, total = carry
+        draw_key, loss_key = noise.split(noise.fold(steps_key, number))
+        positions = number * batch_size + jnp.arange(batch_size)
+        lookups, batch = draw(by_batch(noise.shuffled(order_key, positions, examples)), draw_key)
+        tables = state.weights["tables"]
+
+        def objective(net: Any, vectors: Lookups) -> Array:
+            return jnp.where(positions < examples, loss(net, vectors, batch, loss_key), 0).sum() / batch_size
+
+        vectors = {name: table[lookups[name]] for name, table in tables.items()}
+        value, (net_gradient, gradients) = jax.value_and_grad(objective, (0, 1))(state.weights["net"], vectors)
+        net, net_moments = _apply(optimiser, state.weights["net"], state.moments["net"], net_gradient)
+        new_tables, moments, scratch = {}, {}, dict(scratch)
+        for name, table in tables.items():
+            rows, old = lookups[name], state.moments["tables"][name]
+            if name in scratch:
+                summed = scratch[name].at[rows].add(gradients[name])
+                gradient = summed[rows]
+                new_tables[name], moments[name] = _apply_to_rows(optimiser, table, old, rows, gradient)
+                # Writing 0 * gradient orders the reset after the read, so that XLA does not copy the table.
+                scratch[name] = summed.at[rows].set(0 * gradient)
+            else:
+                gradient = jnp.zeros_like(table).at[rows].add(gradients[name])
+                new_tables[name], moments[name] = _apply(optimiser, table, old, gradient)
+        state = State({"net": net, "tables": new_tables}, {"net": net_moments, "tables": moments}, state.steps + 1)
+        return state, scratch, total + value
+
+    used, _ = jax.eval_shape(draw, jnp.zeros(batch_size, jnp.int32), key)
+    large = {name: table for name, table in state.weights["tables"].items() if len(table) > _SPARSE_ABOVE * used[name].size}
+    start = (state, jax.tree.map(jnp.zeros_like, large), jnp.zeros(()))
+    state, _, total = lax.fori_loop(0, batches(examples, batch_size), step, start)
+    return state, total * batch_size / jnp.maximum(examples, 1)
+
+
+def _apply(optimiser: optax.GradientTransformation, weights: Any, moments: Any, gradient: Any) -> tuple[Any, Any]:
+    updates, moments = optimiser.update(gradient, moments, weights)
+    return optax.apply_updates(weights, updates), moments
+
+
+def _apply_to_rows(
+    optimiser: optax.GradientTransformation, table: Array, moments: Any, rows: Array, gradient: Array
+) -> tuple[Array, Any]:
+    """Each repeat of a row carries the row's whole gradient, so all repeats write the same value."""
+    taken = jax.tree.map(lambda whole: whole[rows] if whole.shape == table.shape else whole, (table, moments))
+    updated = lax.optimization_barrier(_apply(optimiser, *taken, gradient))
+    return jax.tree.map(
+        lambda whole, part: whole.at[rows].set(part) if whole.shape == table.shape else part, (table, moments), updated
+    )

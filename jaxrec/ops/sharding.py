@@ -1,0 +1,19 @@
+"""Spreading work over the devices of the mesh that `fit(devices=...)` sets. With no mesh, nothing changes."""
+
+import jax
+from jax import Array, lax
+from jax.sharding import PartitionSpec
+
+AXIS = "devices"
+
+
+def device_count() -> int:
+    mesh = jax.sharding.get_abstract_mesh()
+    return 1 if mesh.empty else mesh.size
+
+
+def by_batch(values: Array) -> Array:
+    """Asks for the first axis to be split over the devices; what is computed from it follows."""
+    if device_count() == 1 or len(values) % device_count():
+        return values
+    return lax.with_sharding_constraint(values, PartitionSpec(AXIS))
