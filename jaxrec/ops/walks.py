@@ -1,0 +1,108 @@
+"""Random walks over users, weighted by the number of items two users share, with no users×users graph.
+
+Drawing one of u's items with weight (raters − 1), then one of its other raters uniformly, reaches v with probability
+proportional to the items that both rated. A trust link is one more choice, with a single user at its far end.
+
+Reference: Zhang, Yu, Wang, Shah and Zhang (2017), "Collaborative User Network Embedding for Social Recommender
+Systems".
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import sparse
+
+from jaxrec.data.dataset import round_up
+from jaxrec.ops import noise
+
+
+class Graph(NamedTuple):
+    """Each user's choices of a next step.
+
+    Attributes:
+        bounds: (users + 1,); user u's choices are `bounds[u]` to `bounds[u + 1]`.
+        cumulative: (choices,), the running probability within a user's choices.
+        spans: (choices, 2): where a choice's users start in `members`, and how many there are besides the walker.
+        members: each item's raters, then the far end of each link.
+    """
+
+    bounds: Any
+    cumulative: Any
+    spans: Any
+    members: Any
+
+
+def graph(rated: sparse.sparray, links: sparse.sparray | None = None, link_share: float = 0.0) -> Graph:
+    """Lays out the choices, on the host.
+
+    Args:
+        rated: (users, items); only which entries are stored matters.
+        links: (users, users) weights, with no self-link. A walk goes from a row to a column.
+        link_share: the probability of following a link, for a user who has both links and shared items.
+    """
+    by_item = sparse.csc_array(rated)
+    by_item.sum_duplicates()
+    users, others = by_item.shape[0], np.diff(by_item.indptr) - 1
+    item = np.repeat(np.arange(len(others)), others + 1)
+    owner, members = by_item.indices, by_item.indices
+    spans = np.stack([by_item.indptr[item], others[item]], axis=1)
+    chance = _shares(owner, others[item], users)
+    if links is not None and link_share > 0:
+        links = sparse.coo_array(links)
+        # A user with no link keeps their items even at a share of 1.
+        chance = chance * np.where(np.bincount(links.row, minlength=users) > 0, 1 - link_share, 1)[owner]
+        chance = np.concatenate([chance, link_share * _shares(links.row, links.data, users)])
+        far_ends = np.stack([len(members) + np.arange(links.nnz), np.ones(links.nnz, int)], axis=1)
+        spans, owner = np.concatenate([spans, far_ends]), np.concatenate([owner, links.row])
+        members = np.concatenate([members, links.col])
+    order = np.flatnonzero(chance > 0)
+    order = order[np.argsort(owner[order], kind="stable")]
+    owner = owner[order]
+    bounds = np.searchsorted(owner, np.arange(users + 1))
+    running = np.concatenate([[0], np.cumsum(_shares(owner, chance[order], users))])
+    cumulative = running[1:] - running[bounds[owner]]
+    return Graph(
+        bounds.astype(np.int32),
+        _padded(cumulative, np.float32),
+        _padded(spans[order], np.int32),
+        _padded(members, np.int32),
+    )
+
+
+def _shares(owner: np.ndarray, weight: np.ndarray, users: int) -> np.ndarray:
+    total = np.bincount(owner, weight, users)
+    return weight / np.where(total > 0, total, 1)[owner]
+
+
+def _padded(values: np.ndarray, dtype: type) -> np.ndarray:
+    padded: np.ndarray = np.zeros((round_up(len(values) + 1), *values.shape[1:]), dtype)
+    padded[: len(values)] = values
+    return padded
+
+
+def walk(graph: Graph, key: Array, starts: Array, length: int) -> Array:
+    """One walk from each of `starts`, as int32 (starts, length). From a user with nowhere to go, all are −1."""
+    widths = jnp.diff(graph.bounds)
+    halvings = 32 - lax.clz(widths.max())
+
+    def step(here: Array, number: Array) -> tuple[Array, Array]:
+        choice_key, member_key = noise.split(noise.fold(key, number))
+        target = noise.uniform(choice_key, here.shape)
+        last = graph.bounds[here + 1] - 1
+
+        def halve(turn: Array, low: Array) -> Array:
+            probe = low + (1 << (halvings - 1 - turn))
+            return jnp.where((probe <= last) & (graph.cumulative[probe - 1] <= target), probe, low)
+
+        first, count = graph.spans[lax.fori_loop(0, halvings, halve, graph.bounds[here])].T
+        drawn = graph.members[first + noise.integers(member_key, here.shape, count)]
+        # The draw leaves out an item's last rater, who stands in for the walker.
+        there = jnp.where(drawn == here, graph.members[first + count], drawn)
+        there = jnp.where((here >= 0) & (widths[here] > 0), there, -1)
+        return there, there
+
+    starts = jnp.where(widths[starts] > 0, starts, -1)
+    _, rest = lax.scan(step, starts, jnp.arange(length - 1))
+    return jnp.concatenate([starts[None], rest]).T
