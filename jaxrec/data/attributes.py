@@ -1,0 +1,82 @@
+"""Item attributes: each column becomes categories, numbers or free text."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxrec.data.ids import Coded, code_ids
+from jaxrec.data.options import ReadOptions
+from jaxrec.data.roles import ITEMS, SKIPPED, Wanted, plain_name
+from jaxrec.data.sources import open_table
+from jaxrec.data.table import Column, listed
+from jaxrec.data.values import LARGEST, as_categories, as_numbers, as_text, parse_numbers
+from jaxrec.errors import UserError
+
+TEXT_NAMES = {"title", "name", "description", "text", "summary", "plot", "overview", "abstract", "synopsis"}
+
+
+class RawItems(NamedTuple):
+    """An items table as the source gave it, with each column typed."""
+
+    item: Coded
+    attributes: pd.DataFrame
+    notes: list[str]
+
+
+def read_items(source: Any, numeric: tuple[str, ...], options: ReadOptions) -> RawItems:
+    wanted = Wanted.of(ITEMS, options)
+    table = open_table(source, wanted)
+    at = wanted.locate(table)["item"]
+    names = wanted.header(table) or [table.name(position) for position in range(table.width)]
+    declared = {plain_name(name) for name in numeric}
+    columns = {}
+    for position, name in enumerate(names):
+        if position == at or name in SKIPPED or name.startswith("Unnamed: "):
+            continue
+        if name in columns:
+            raise UserError(f"{table.source} has two columns called {listed([name])}. Rename one.")
+        column = table.column(position)
+        is_declared = plain_name(name) in declared
+        columns[name] = as_numbers(column, options.decimal, True) if is_declared else _typed(name, column, options)
+    return RawItems(code_ids(table.column(at)), pd.DataFrame(columns, index=range(table.length)), [*table.notes])
+
+
+def _typed(name: str, column: Column, options: ReadOptions) -> Any:
+    codes, distinct = column.distinct()
+    labels = as_text(distinct)
+    if plain_name(name) not in TEXT_NAMES:
+        if labels.str.fullmatch(r"[-+\d.,eE ]*|\D{1,4}").all():
+            numbers, gaps = parse_numbers(distinct, options.decimal)
+            if (gaps | (np.abs(numbers) < LARGEST)).all() and not gaps.all():
+                if (numbers[~gaps] % 1 != 0).any():
+                    return numbers[codes]
+                whole = labels.str.replace(r"[.,]0{1,2}$", "", regex=True).mask(gaps)  # 3.0 is how pandas saves a code
+                return pd.Categorical(whole).take(codes)
+        if not _is_prose(labels[labels != ""], np.count_nonzero((labels != "").to_numpy()[codes])):
+            return as_categories(column)
+    return labels.mask(labels == "").array.take(codes)
+
+
+def _is_prose(labels: pd.Series, filled: int) -> bool:
+    """Whether the distinct labels are too seldom shared to be categories."""
+    if len(labels) <= filled / 2 or labels.str.contains(r"\S\|\S").mean() >= 0.1:
+        return False
+    words = labels.str.count(r"\s+").mean() + 1
+    return words >= 4 or (filled >= 50 and len(labels) > 0.9 * filled)
+
+
+def align(attributes: pd.DataFrame, item: np.ndarray, count: int) -> tuple[pd.DataFrame, list[str]]:
+    """One row for each of `count` items, where `item` gives each row's position."""
+    attributes, notes = attributes.set_axis(item), []
+    if repeats := np.count_nonzero(repeated := attributes.index.duplicated(keep="last")):
+        if [str(kind) for kind in attributes.dtypes] == ["category"]:
+            labels = attributes.iloc[:, 0].dropna().astype("str")
+            attributes = (
+                labels.groupby(level=0).agg(lambda own: "|".join(sorted(set(own)))).astype("category").to_frame()
+            )
+            notes.append(f"{repeats:,} rows of the items table repeat an item; each item keeps all of its labels.")
+        else:
+            attributes = attributes[~repeated]
+            notes.append(f"{repeats:,} rows of the items table repeat an item; the last of each is kept.")
+    return attributes.reindex(range(count)).reset_index(drop=True), notes

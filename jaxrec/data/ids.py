@@ -1,0 +1,111 @@
+"""Ids as text, and as positions in a sorted list of that text."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxrec.data import limits
+from jaxrec.data.options import ReadOptions
+from jaxrec.data.roles import ID_LISTS, Wanted
+from jaxrec.data.sources import open_table
+from jaxrec.data.table import Column, as_cells, first_true, is_text, shown
+from jaxrec.errors import UserError
+
+
+class Coded(NamedTuple):
+    """A column of ids: row r holds `labels[codes[r]]`. Labels are unsorted and may repeat."""
+
+    codes: np.ndarray
+    labels: pa.Array
+
+
+def as_index(labels: pa.Array) -> pd.Index:
+    return pd.Index(labels.to_pandas() if len(labels) > 100 else labels.to_pylist(), dtype="str")
+
+
+def as_labels(cells: pa.Array) -> pa.Array:
+    """Cells as text with no surrounding spaces, whole numbers without a decimal point, and "" where missing."""
+    if is_text(cells):
+        text = pc.utf8_trim_whitespace(cells)
+    elif pa.types.is_floating(cells.type):
+        whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**62))
+        text = pc.if_else(whole, cells.cast(pa.int64(), safe=False).cast(pa.string()), cells.cast(pa.string()))
+        text = pc.if_else(pc.is_nan(cells), "", text)
+    else:
+        text = cells
+    text = text.cast(pa.large_string())
+    return text.fill_null("") if text.null_count else text
+
+
+def code_ids(column: Column) -> Coded:
+    """Checks a column of ids and finds its distinct ones."""
+    cells = column.cells
+    if pa.types.is_signed_integer(cells.type) and len(cells) and not cells.null_count:
+        numbers = cells.to_numpy()
+        if numbers.min() >= 0 and (top := int(numbers.max())) < 2 * len(numbers) + 10_000:
+            return _code_small_integers(numbers, top)
+    codes, distinct = column.distinct()
+    distinct.limit_length(limits.ID_BYTES, "an id")
+    if pa.types.is_floating(distinct.cells.type):
+        numbers = distinct.cells.to_numpy(zero_copy_only=False)
+        if (rounded := np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)).any():
+            problem = f"the id {shown(numbers[rounded][0])} is a float too large to hold every digit. Give ids as text."
+            raise distinct.error(rounded.argmax(), problem)
+    labels = as_labels(distinct.cells)
+    if (blank := first_true(pc.equal(labels, ""))) >= 0:
+        raise distinct.error(blank, "the id is missing. Fill it in or remove the row.")
+    return Coded(codes, labels)
+
+
+def _code_small_integers(numbers: np.ndarray, top: int) -> Coded:
+    """A lookup table is several times as fast as hashing."""
+    seen = np.zeros(top + 1, bool)
+    seen[numbers] = True
+    codes = (np.cumsum(seen, dtype=np.int32) - 1).take(numbers)
+    return Coded(codes, pa.array(np.flatnonzero(seen)).cast(pa.large_string()))
+
+
+def unite(*columns: Coded) -> tuple[pd.Index, list[np.ndarray]]:
+    """The sorted ids of all the columns, and each column as int32 positions in them."""
+    merged = pa.concat_arrays([column.labels for column in columns]).dictionary_encode()
+    order = pc.array_sort_indices(merged.dictionary)
+    rank = np.empty(len(order), np.int32)
+    rank[order.to_numpy()] = np.arange(len(order), dtype=np.int32)
+    places, start, positions = rank[merged.indices.to_numpy()], 0, []
+    for codes, labels in columns:
+        positions.append(places[start : start + len(labels)][codes])
+        start += len(labels)
+    return as_index(merged.dictionary.take(order)), positions
+
+
+def id_column(column: Column) -> pd.Index:
+    """A column of ids as text, in order."""
+    codes, labels = code_ids(column)
+    return as_index(labels.take(codes))
+
+
+def as_ids(values: Any) -> pd.Index:
+    """Ids as text, in order: 7, 7.0 and " 7" all give "7", while "007" and "NA" stay as they are."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        values = [values]
+    elif hasattr(values, "__array__") and not isinstance(values, pd.Series | pd.Index):
+        values = np.asarray(values).reshape(-1)
+    elif not isinstance(values, pd.Series | pd.Index):
+        values = list(values)
+    return id_column(Column(as_cells(values), lambda row: f"Id number {row + 1} of those given"))
+
+
+def read_ids(source: Any, role: str = "user", **options: Any) -> pd.Index:
+    """User or item ids, in order, from one id, a list, an array, a DataFrame or a `Path`. A `str` is one id."""
+    if role not in ID_LISTS:
+        raise UserError(f"role must be 'user' or 'item', not {shown(role)}.")
+    if not isinstance(source, pd.DataFrame | os.PathLike):
+        return as_ids(source)
+    wanted = Wanted.of(ID_LISTS[role], ReadOptions.of(**options))
+    table = open_table(source, wanted)
+    return id_column(table.column(wanted.locate(table)[role]))

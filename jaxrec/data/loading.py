@@ -1,0 +1,176 @@
+"""Files and frames to a `Dataset`."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxrec.data.attributes import align, read_items
+from jaxrec.data.dataset import Dataset
+from jaxrec.data.ids import Coded, code_ids, unite
+from jaxrec.data.options import Columns, ReadOptions, as_names
+from jaxrec.data.repeats import context_codes, latest, row_keys
+from jaxrec.data.roles import RATINGS, Wanted, plain_name
+from jaxrec.data.sources import open_table
+from jaxrec.data.table import listed, shown
+from jaxrec.data.times import as_seconds
+from jaxrec.data.trust import clean_links, read_trust
+from jaxrec.data.values import as_categories, as_numbers, as_text, is_blank
+from jaxrec.errors import UserError
+
+Names = str | Iterable[str]
+
+
+class _Rows(NamedTuple):
+    user: Coded
+    item: Coded
+    fields: dict[str, Any]
+    notes: list[str]
+
+
+def load(
+    ratings: Any,
+    trust: Any = None,
+    items: Any = None,
+    context: Names = (),
+    *,
+    columns: Columns = None,
+    numeric: Names = (),
+    encoding: str = "utf-8",
+    **options: Any,
+) -> Dataset:
+    """Reads ratings, and optionally trust links and item attributes, from files or DataFrames.
+
+    Where a user rated an item twice in the same context, the latest row wins. `notes` on the result says what was
+    left out.
+
+    Args:
+        ratings: a table of `user, item` and optionally `rating, timestamp, review`. A `Dataset` is returned as it is.
+        trust: a table of `truster, trustee` and optionally `weight`, or a networkx graph.
+        items: a table of `item` and any attributes.
+        context: columns of `ratings` to use as context.
+        columns: `{"user": "buyer"}` where a name is unusual, or a name for every column in order ("_" skips one).
+        numeric: context and attribute columns that hold quantities, not labels.
+        encoding: of text files.
+        **options: `trust_columns` and `item_columns` (as `columns`, for those tables), `separator`, `header` (whether
+            there is one), `quotes` (False if `"` is an ordinary character), `decimal` ("." or ","), `date_order`
+            ("dmy", "mdy" or "ymd") and `sheet`. Each is needed only where a message asks for it.
+    """
+    if isinstance(ratings, Dataset):
+        if trust is not None or items is not None:
+            raise UserError("A Dataset cannot take more trust or items. Pass `data.to_frame()` as the ratings instead.")
+        return ratings
+    settings, numeric = ReadOptions.of(columns=columns, encoding=encoding, **options), as_names(numeric)
+    rows = _read_rows(ratings, Wanted.of(RATINGS, settings, as_names(context), strict=True), numeric)
+    links = None if trust is None else read_trust(trust, settings)
+    catalogue = None if items is None else read_items(items, numeric, settings)
+    _check_numeric(numeric, [*as_names(context), *(catalogue.attributes if catalogue else ())])
+
+    user_ids, (user, *ends) = unite(rows.user, *(links[:2] if links else ()))
+    item_ids, (item, *described) = unite(rows.item, *(catalogue[:1] if catalogue else ()))
+    data, notes = Dataset(user_ids, item_ids, user, item, **rows.fields), rows.notes
+    del rows, user, item
+    data = _without_repeats(data, notes)
+    if links:
+        kept, dropped = clean_links(ends[0], ends[1], links.weight, len(user_ids))
+        notes += links.notes + dropped
+        if not (data.user_counts[kept.truster].any() or data.user_counts[kept.trustee].any()):
+            notes.append("No trust link has a user with ratings: check that both tables use the same ids.")
+        data = data.replace(trust=kept)
+    if catalogue:
+        attributes, merged = align(catalogue.attributes, described[0], len(item_ids))
+        notes += catalogue.notes + merged
+        if not data.item_counts[described[0]].any():
+            notes.append("No item in the items table has ratings: check that both tables use the same ids.")
+        data = data.replace(items=attributes)
+    return data.replace(notes=tuple(notes))
+
+
+def read_rows(
+    source: Any,
+    *,
+    context: Names = (),
+    numeric: Names = (),
+    need_rating: bool = False,
+    skip: Names = (),
+    **options: Any,
+) -> Dataset:
+    """Reads every row in order, repeats included: pairs to score, or test rows. The table may be empty.
+
+    Context columns that the table lacks are left out, as are the roles in `skip`. Other arguments are as for `load`.
+    """
+    if isinstance(source, Dataset):
+        data, name = source, source.name
+    else:
+        wanted = Wanted.of(RATINGS, ReadOptions.of(**options), as_names(context))
+        rows = _read_rows(source, wanted, as_names(numeric), as_names(skip))
+        (user_ids, (user,)), (item_ids, (item,)) = unite(rows.user), unite(rows.item)
+        data = Dataset(user_ids, item_ids, user, item, notes=tuple(rows.notes), **rows.fields)
+        name = str(source) if isinstance(source, str | os.PathLike) else "The table"
+    if need_rating and data.rating is None:
+        raise UserError(f"{name} has no ratings. If its rating column has an unusual name, use --columns=rating=NAME.")
+    return data
+
+
+def read_links(source: Any, **options: Any) -> pd.DataFrame:
+    """Distinct links as `truster, trustee, weight` with ids as text, less self-links and distrust."""
+    raw = read_trust(source, ReadOptions.of(**options))
+    ids, (truster, trustee) = unite(raw.truster, raw.trustee)
+    links, _ = clean_links(truster, trustee, raw.weight, len(ids))
+    return pd.DataFrame(
+        {"truster": ids.take(links.truster), "trustee": ids.take(links.trustee), "weight": links.weight}
+    )
+
+
+def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tuple[str, ...] = ()) -> _Rows:
+    if taken := [name for name in wanted.extra if name.casefold() in RATINGS.roles]:
+        raise UserError(f"{shown(taken[0])} cannot be context: jaxrec uses that column already.")
+    table, options = open_table(source, wanted), wanted.options
+    if wanted.strict and not table.length:
+        raise UserError(f"{table.source} has no rows.")
+    found = wanted.locate(table)
+    notes = wanted.notes(table, found)
+    user, item = (code_ids(table.column(found[role])) for role in ("user", "item"))
+    fields: dict[str, Any] = {}
+    for role, parse in (
+        ("rating", lambda column: as_numbers(column, options.decimal)),
+        ("timestamp", lambda column: as_seconds(column, options)),
+        ("review", as_text),
+    ):
+        if role in found and role not in skip:
+            column = table.column(found[role])
+            if role == "review" or (role == "rating" and wanted.strict) or not table.length or not is_blank(column):
+                fields[role] = parse(column)
+    declared, context = {plain_name(name) for name in numeric}, {}
+    for name in wanted.extra:
+        if name not in found:
+            notes.append(f"{table.source} has no column {shown(name)}, so that context is unknown.")
+        elif plain_name(name) in declared:
+            context[name] = as_numbers(table.column(found[name]), options.decimal, allow_gaps=True)
+        else:
+            context[name] = as_categories(table.column(found[name]))
+    if context:
+        fields["context"] = pd.DataFrame(context)
+    if isinstance(source, str | os.PathLike):
+        fields["name"] = Path(source).name
+    return _Rows(user, item, fields, notes)
+
+
+def _check_numeric(numeric: tuple[str, ...], available: list[str]) -> None:
+    known = {plain_name(name) for name in available}
+    if unknown := [name for name in numeric if plain_name(name) not in known]:
+        choices = f"Those are {listed(available)}." if available else "Name it in --context too."
+        raise UserError(f"--numeric names {shown(unknown[0])}, which is no context or item attribute. {choices}")
+
+
+def _without_repeats(data: Dataset, notes: list[str]) -> Dataset:
+    pair = [(data.user, len(data.user_ids)), (data.item, len(data.item_ids))]
+    keep = latest(row_keys(pair + context_codes(data.context)), data.timestamp)
+    if keep is None:
+        return data
+    same = "user and item" if data.context is None else "user, item and context"
+    notes.append(f"{np.count_nonzero(~keep):,} rows repeat a {same}; the latest of each is kept.")
+    return data.rows(keep)

@@ -1,0 +1,55 @@
+"""The settings that say how to read a table, shared by every reader."""
+
+import dataclasses
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from jaxrec.errors import UserError
+
+Columns = str | Mapping[str, str | int | None] | Sequence[str | None] | None
+SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
+
+
+def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Distinct names from a list or from text such as "a,b"."""
+    listed = names.split(",") if isinstance(names, str) else () if names is None else names
+    return tuple(dict.fromkeys(stripped for name in listed if (stripped := str(name).strip())))
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """How to read a table. `jaxrec.load` describes each field."""
+
+    columns: Columns = None
+    trust_columns: Columns = None
+    item_columns: Columns = None
+    encoding: str = "utf-8"
+    separator: str | None = None
+    header: bool | None = None
+    quotes: bool = True
+    decimal: str | None = None
+    date_order: str | None = None
+    sheet: str | None = None
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """Checks the caller's keywords."""
+        if unknown := options.keys() - cls.__dataclass_fields__.keys():
+            known = ", ".join(cls.__dataclass_fields__)
+            raise UserError(f"There is no reading option {min(unknown)!r}. The options are {known}.")
+        if options.get("separator") in SEPARATOR_NAMES:
+            options["separator"] = SEPARATOR_NAMES[options["separator"]]
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise UserError(f"--encoding={self.encoding!r} is unknown. Try utf-8, cp1252 or utf-16.") from None
+        if self.decimal not in (None, ".", ","):
+            raise UserError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.date_order not in (None, "dmy", "mdy", "ymd"):
+            raise UserError(f"--date_order must be dmy, mdy or ymd, not {self.date_order!r}.")
+        if self.separator is not None and (not self.separator or set(self.separator) & set('"\r\n')):
+            raise UserError(f"--separator cannot be {self.separator!r}. Try comma, semicolon, tab, space, pipe or ::.")

@@ -1,0 +1,49 @@
+"""Rows that say the same thing twice."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def row_keys(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
+    """One integer a row, equal only for equal rows. Each column is (codes, how many codes there are)."""
+    keys, size = columns[0]
+    for codes, count in columns[1:]:
+        if size * count >= 2**63:
+            keys, distinct = pd.factorize(keys)
+            size = len(distinct)
+        size *= count
+        keys = keys.astype(np.int32 if size < 2**31 else np.int64)
+        keys *= count
+        keys += codes
+    return keys
+
+
+def context_codes(context: pd.DataFrame | None) -> list[tuple[np.ndarray, int]]:
+    """Each context column in the form that `row_keys` takes."""
+    columns = () if context is None else (pd.factorize(column, use_na_sentinel=False) for _, column in context.items())
+    return [(codes, len(distinct)) for codes, distinct in columns]
+
+
+def latest(keys: np.ndarray, timestamp: np.ndarray | None = None) -> np.ndarray | None:
+    """A mask of the latest row for each key (by time, then by position), or None if no key repeats."""
+    ordered = np.sort(keys)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    del ordered
+    if not len(repeated):
+        return None
+    rows = np.flatnonzero(pc.is_in(pa.array(keys), pa.array(repeated)).to_numpy(zero_copy_only=False))
+    group, distinct = pd.factorize(keys[rows])
+    keep = np.ones(len(keys), bool)
+    keep[rows] = False
+    if timestamp is not None:
+        times, newest = timestamp[rows], np.full(len(distinct), -np.inf)
+        np.maximum.at(newest, group, times)
+        rows, group = (array[times == newest[group]] for array in (rows, group))
+    last = np.zeros(len(distinct), np.int64)
+    np.maximum.at(last, group, rows)
+    keep[last] = True
+    return keep

@@ -1,0 +1,208 @@
+"""Which column of a table is the user, the item, the rating and so on."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from jaxrec.data.options import Columns, ReadOptions
+from jaxrec.data.table import Table, listed, shown
+from jaxrec.errors import UserError
+
+
+def _with_ids(nouns: str) -> list[str]:
+    return [noun + suffix for noun in nouns.split() for suffix in ("id", "", "ids", "s")]
+
+
+# In order of preference, spelled as `plain_name` leaves them.
+_USER = ["user", *_with_ids("user reviewer customer member visitor client"), "uid", "username", "accountid"]
+_ITEM = ["item", *_with_ids("item movie product book artist song track app business game anime film article video")]
+_ITEM += ["iid", "asin", "parentasin", "isbn", "sku"]
+_RATING = "rating ratings overall stars starrating score bookrating userrating rate label click clicked".split()
+_TIME = "timestamp unixreviewtime time datetime date ts createdat ratedat reviewtime reviewdate ratingdate".split()
+_REVIEW = "review reviewtext reviewbody reviews text comment comments".split()
+_TRUSTER = [*_with_ids("truster trustor source follower"), "src", "from", "fromuser", "fromid", "user1", *_USER]
+_TRUSTEE = [*_with_ids("trustee target followee friend"), "dst", "to", "touser", "toid", "user2", "trusted", "followed"]
+_WEIGHT = "weight trust trustvalue trustrating strength sign value score rating".split()
+
+
+class Kind(NamedTuple):
+    """A kind of table: its roles in positional order, their usual names, and the setting that overrides them."""
+
+    noun: str
+    roles: dict[str, list[str]]
+    required: int
+    setting: str | None
+
+
+RATINGS = Kind(
+    "ratings", {"user": _USER, "item": _ITEM, "rating": _RATING, "timestamp": _TIME, "review": _REVIEW}, 2, "columns"
+)
+TRUST = Kind("trust", {"truster": _TRUSTER, "trustee": _TRUSTEE, "weight": _WEIGHT}, 2, "trust_columns")
+ITEMS = Kind("items", {"item": [*_ITEM, "id"]}, 1, "item_columns")
+ID_LISTS = {
+    "user": Kind("users", {"user": [*_USER, "id"]}, 1, None),
+    "item": Kind("items", {"item": [*_ITEM, "id"]}, 1, None),
+}
+ROLES = {*RATINGS.roles, *TRUST.roles}
+SKIPPED = ("", "_", "-")
+
+
+@functools.lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """A header cell without case, spaces, punctuation or a RecBole type such as `:token`."""
+    return re.sub(r":(token|float)(_seq)?$|[\W_]+", "", name.strip().casefold())
+
+
+def _parse(columns: Columns, flag: str) -> tuple[dict[str, Any], list[str] | None]:
+    """A `columns` setting as (role to column, names by position). One of the two is empty."""
+    if columns is None:
+        return {}, None
+    if not isinstance(columns, Mapping):
+        parts = [str(part or "").strip() for part in (columns.split(",") if isinstance(columns, str) else columns)]
+        pairs = [re.split("=" if "=" in part else ":", part, maxsplit=1) for part in parts]
+        if all(len(pair) == 1 for pair in pairs):
+            return {}, parts
+        if any(len(pair) == 1 for pair in pairs):
+            raise UserError(f"{flag} takes either role=column pairs or a name for each column, not a mix.")
+        columns = {role.strip(): name.strip() for role, name in pairs}
+    mapped = {}
+    for key, value in columns.items():
+        role, name = (key, value) if key in ROLES else (value, key)  # the other way round is how pandas renames
+        if role not in ROLES:
+            raise UserError(f"{flag} names {shown(key)}, which is not one of {', '.join(sorted(ROLES))}.")
+        mapped[role] = name
+    return mapped, None
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """What the caller is looking for in a table.
+
+    Attributes:
+        mapped: the column that the caller named for a role: a name, a position from 1, or None for no column.
+        names: the caller's name for every column, in order, or None.
+        extra: context columns.
+        strict: whether an extra or mapped column that is absent is a mistake.
+    """
+
+    kind: Kind
+    options: ReadOptions
+    mapped: dict[str, Any]
+    names: list[str] | None
+    extra: tuple[str, ...]
+    strict: bool
+
+    @classmethod
+    def of(cls, kind: Kind, options: ReadOptions, extra: tuple[str, ...] = (), strict: bool = False) -> Self:
+        mapped, names = _parse(options.columns, "--columns")
+        if kind is not RATINGS:
+            own, names = _parse(getattr(options, kind.setting) if kind.setting else None, f"--{kind.setting}")
+            mapped = mapped | own
+        mapped = {role: name for role, name in mapped.items() if role in kind.roles}
+        return cls(kind, options, mapped, names, extra, strict)
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.kind.setting or 'columns'}"
+
+    def recognised(self, cells: Sequence[str]) -> int:
+        """How many of the wanted columns these cells would name if they were the header."""
+        found = {plain_name(cell) for cell in cells if len(cell) < 200} - {""}
+        given = [*self.mapped.values(), *self.extra, *(self.names or ())]
+        own = {plain_name(name) for name in given if isinstance(name, str) and not name.isdigit()}
+        usual = [found.intersection(names) for names in self.kind.roles.values()]
+        return len((found & own).union(*usual))
+
+    def locate(self, table: Table) -> dict[str, int]:
+        """The position of each role and context column that the table has."""
+        header = self.header(table)
+        if header is None:
+            return self._by_position(table)
+        plain = [plain_name(name) for name in header]
+        found: dict[str, int] = {}
+        for role, name in [*self.mapped.items(), *zip(self.extra, self.extra, strict=True)]:
+            if name is None or name in SKIPPED:
+                continue
+            if (position := self._find(table, header, plain, name)) is not None:
+                found[role] = position
+            elif self.strict:
+                raise UserError(f"{table.source} has no column {shown(name)}. Its columns are {listed(header)}.")
+        for role, usual in self.kind.roles.items():
+            if role not in found and self.mapped.get(role, role) not in (None, *SKIPPED):
+                free = {name for position, name in enumerate(plain) if position not in found.values()}
+                if name := next((name for name in usual if name in free), None):
+                    found[role] = self._only(table, [p for p, other in enumerate(plain) if other == name], name)
+        if self.kind.setting is None and table.width == 1 and not found and not self._is_other_role(plain[0]):
+            found = dict.fromkeys(self.kind.roles, 0)
+        return self._checked(table, found, f"Its columns are {listed(header)}.")
+
+    def header(self, table: Table) -> list[str] | None:
+        """The caller's names for the columns if there are any, else the table's own."""
+        if self.names is None:
+            return table.header
+        if len(self.names) > table.width and self.strict:
+            raise UserError(f"{self.flag} names {len(self.names)} columns, but {table.source} has {table.width}.")
+        if not self.strict and self.kind is RATINGS and table.header and self.recognised(table.header) >= 2:
+            return table.header
+        return [*self.names, *[""] * table.width][: table.width]
+
+    @staticmethod
+    def _is_other_role(name: str) -> bool:
+        return name in _USER or name in _ITEM
+
+    def _find(self, table: Table, header: list[str], plain: list[str], name: str | int) -> int | None:
+        exact = [p for p, other in enumerate(header) if other == str(name)]
+        close = exact or [p for p, other in enumerate(plain) if other and other == plain_name(str(name))]
+        if close:
+            return self._only(table, close, name)
+        return int(name) - 1 if str(name).isdecimal() and 1 <= int(name) <= table.width else None
+
+    def _only(self, table: Table, positions: list[int], name: str | int) -> int:
+        if len(positions) > 1:
+            raise UserError(
+                f"{table.source} has {len(positions)} columns called {shown(name)}. "
+                f"Rename one, or choose by position with {self.flag}=ROLE={positions[0] + 1}."
+            )
+        return positions[0]
+
+    def _by_position(self, table: Table) -> dict[str, int]:
+        roles = list(self.kind.roles)
+        given = {role: str(name) for role, name in self.mapped.items() if name is not None and name not in SKIPPED}
+        numbered = {role: int(name) - 1 for role, name in given.items() if name.isdecimal()}
+        unnamed = [*self.extra, *(name for name in given.values() if not name.isdecimal())] if self.strict else []
+        if unnamed or (not numbered and len(roles) > 1 and table.width > len(roles)):
+            reason = f"so {shown(unnamed[0])} cannot be found" if unnamed else f"and {table.width} columns"
+            raise UserError(
+                f"{table.source} has no header, {reason}. "
+                f"Name its columns in order, with _ for those to skip: {self.flag}={','.join(roles[:2])},_,{roles[2]}"
+            )
+        if outside := [role for role, position in numbered.items() if not 0 <= position < table.width]:
+            raise UserError(f"{self.flag}: {outside[0]} must be a position from 1 to {table.width} in {table.source}.")
+        usual = roles[: self.kind.required] if numbered else roles
+        found = {
+            role: p
+            for p, role in enumerate(usual[: table.width])
+            if self.mapped.get(role, role) not in (None, *SKIPPED)
+        }
+        return self._checked(table, found | numbered, f"It has {table.width} column(s), split by --separator.")
+
+    def _checked(self, table: Table, found: dict[str, int], detail: str) -> dict[str, int]:
+        for role in list(self.kind.roles)[: self.kind.required]:
+            if role not in found:
+                raise UserError(f"{table.source} has no {role} column. {detail} Name it with {self.flag}={role}=NAME.")
+        if len(set(found.values())) < len(found):
+            twice = [role for role, position in found.items() if list(found.values()).count(position) > 1]
+            raise UserError(f"One column of {table.source} cannot be both {shown(twice[0])} and {shown(twice[1])}.")
+        return found
+
+    def notes(self, table: Table, found: dict[str, int]) -> list[str]:
+        """What the caller should know about how the table was read."""
+        notes = list(table.notes)
+        if table.header is None and self.names is None and table.length:
+            order = ", ".join(sorted(found, key=found.__getitem__))
+            notes.append(f"{table.source} has no header, so its columns were read as {order}.")
+        if unused := [table.name(position) for position in range(table.width) if position not in found.values()]:
+            notes.append(f"{table.source} has columns that were left out: {listed(unused)}.")
+        return notes
