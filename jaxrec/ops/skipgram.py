@@ -73,16 +73,18 @@ def gradients(
     def dealt(values: Array) -> Array:
         return values.reshape(length, batch, *values.shape[2:]).swapaxes(0, 1)
 
-    others = dealt(contexts)
+    # Each token meets its own sequence's contexts, labelled 1, then as many from other sequences, labelled 0.
+    targets = jnp.concatenate([contexts, dealt(contexts)], axis=1)
+    label = (np.arange(2 * length) < length).astype(np.float32)
     pull = present[:, :, None] * nearness * present[:, None, :]
     push = (present * (present @ nearness) * negatives / length)[:, :, None] * dealt(rarity)[:, None, :]
-    near, far = jnp.einsum("bid,bjd->bij", vectors, contexts), jnp.einsum("bid,bjd->bij", vectors, others)
+    weight = jnp.concatenate([pull, push], axis=2)
+    scores = jnp.einsum("bid,bjd->bij", vectors, targets)
+    errors = weight * (jax.nn.sigmoid(scores) - label)
+    own, others = jnp.split(jnp.einsum("bij,bid->bjd", errors, vectors), 2, axis=1)
     # Logarithms cost as much as the rest of the step, so the first sequence stands for the batch's loss.
-    loss = jnp.sum(pull[0] * jax.nn.softplus(-near[0]) + push[0] * jax.nn.softplus(far[0]))
-    near, far = jax.nn.sigmoid(-near) * -pull, jax.nn.sigmoid(far) * push
-    of_vectors = jnp.einsum("bij,bjd->bid", near, contexts) + jnp.einsum("bij,bjd->bid", far, others)
-    of_others = jnp.einsum("bij,bid->bjd", far, vectors).swapaxes(0, 1).reshape(contexts.shape)
-    return of_vectors, jnp.einsum("bij,bid->bjd", near, vectors) + of_others, jnp.stack([loss, pull[0].sum()])
+    loss = jnp.sum(weight[0] * (jax.nn.softplus(scores[0]) - label * scores[0]))
+    return errors @ targets, own + others.swapaxes(0, 1).reshape(own.shape), jnp.stack([loss, pull[0].sum()])
 
 
 def epoch(
