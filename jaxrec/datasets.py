@@ -1,17 +1,36 @@
-"""Named data sets."""
+"""Named data sets: a synthetic demo, and nine public sets that download on first use."""
+
+import difflib
+import sys
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.demo import demo
+from jaxrec.data.fetching import fetch
+from jaxrec.data.published import PUBLISHED
 from jaxrec.errors import UserError
+
+__all__ = ["demo", "load", "names"]
 
 
 def names() -> list[str]:
     """The names that `load` takes."""
-    return ["demo"]
+    return ["demo", *PUBLISHED]
 
 
 def load(name: str) -> Dataset:
-    """A named data set."""
-    if name != "demo":
-        raise UserError(f"There is no data set {name!r}.")
-    return demo()
+    """A named data set. Its credit and terms go to standard error.
+
+    Public sets are kept in the user's cache folder. If `JAXREC_DATA` names a folder, they are read from its
+    subfolder `name` and nothing is downloaded.
+    """
+    if name == "demo":
+        return demo()
+    if name not in PUBLISHED:
+        guesses = "".join(f" Did you mean {guess}?" for guess in difflib.get_close_matches(str(name), names(), 1))
+        raise UserError(f"There is no data set {name!r}.{guesses} The sets are {', '.join(names())}.")
+    published = PUBLISHED[name]
+    print(f"{name}: {published.credit}. {published.terms}", file=sys.stderr)
+    paths = [path for download in published.downloads for path in fetch(name, download)]
+    data = published.read(*paths)
+    layouts = tuple(map(str, paths))  # how the files are laid out is no news to someone who only named the set
+    return data.replace(name=name, notes=tuple(note for note in data.notes if not note.startswith(layouts)))

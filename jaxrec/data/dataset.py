@@ -63,6 +63,20 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.user)
 
+    def __repr__(self) -> str:
+        counts = {"rows": self.user, "users": self.user_ids, "items": self.item_ids}
+        parts = [f"{len(values):,} {noun}" for noun, values in counts.items()]
+        if self.trust is not None:
+            parts.append(f"{len(self.trust.truster):,} trust links")
+        extras = {"ratings": self.rating, "times": self.timestamp, "reviews": self.review, "context": self.context}
+        parts += [noun for noun, values in (extras | {"item attributes": self.items}).items() if values is not None]
+        return f"<Dataset {self.name!r}: {', '.join(parts)}>"
+
+    def _repr_html_(self) -> str:
+        from jaxrec.data.summary import inspect  # which imports this module
+
+        return inspect(self)._repr_html_()
+
     @property
     def user_slots(self) -> int:
         return slots(len(self.user_ids))

@@ -13,7 +13,8 @@ from jaxrec.data import limits
 from jaxrec.data.options import ReadOptions
 from jaxrec.data.roles import ID_LISTS, Wanted
 from jaxrec.data.sources import open_table
-from jaxrec.data.table import Column, as_cells, first_true, is_text, shown
+from jaxrec.data.table import Column, as_cells, first_true, shown
+from jaxrec.data.values import as_index, as_labels
 from jaxrec.errors import UserError
 
 
@@ -22,24 +23,6 @@ class Coded(NamedTuple):
 
     codes: np.ndarray
     labels: pa.Array
-
-
-def as_index(labels: pa.Array) -> pd.Index:
-    return pd.Index(labels.to_pandas() if len(labels) > 100 else labels.to_pylist(), dtype="str")
-
-
-def as_labels(cells: pa.Array) -> pa.Array:
-    """Cells as text with no surrounding spaces, whole numbers without a decimal point, and "" where missing."""
-    if is_text(cells):
-        text = pc.utf8_trim_whitespace(cells)
-    elif pa.types.is_floating(cells.type):
-        whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**62))
-        text = pc.if_else(whole, cells.cast(pa.int64(), safe=False).cast(pa.string()), cells.cast(pa.string()))
-        text = pc.if_else(pc.is_nan(cells), "", text)
-    else:
-        text = cells
-    text = text.cast(pa.large_string())
-    return text.fill_null("") if text.null_count else text
 
 
 def code_ids(column: Column) -> Coded:

@@ -1,5 +1,6 @@
 """Files and frames to a `Dataset`."""
 
+import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -131,6 +132,8 @@ def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tupl
     table, options = open_table(source, wanted), wanted.options
     if wanted.strict and not table.length:
         raise UserError(f"{table.source} has no rows.")
+    if table.context and wanted.strict and not wanted.extra:
+        wanted = dataclasses.replace(wanted, extra=table.context)
     found = wanted.locate(table)
     notes = wanted.notes(table, found)
     user, item = (code_ids(table.column(found[role])) for role in ("user", "item"))
@@ -144,7 +147,7 @@ def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tupl
             column = table.column(found[role])
             if role == "review" or (role == "rating" and wanted.strict) or not table.length or not is_blank(column):
                 fields[role] = parse(column)
-    declared, context = {plain_name(name) for name in numeric}, {}
+    declared, context = {plain_name(name) for name in (*numeric, *table.numeric)}, {}
     for name in wanted.extra:
         if name not in found:
             notes.append(f"{table.source} has no column {shown(name)}, so that context is unknown.")

@@ -12,7 +12,7 @@ from jaxrec.errors import UserError
 _BLOCK = 1 << 16  # rows hashed at a time, so that the work stays in cache
 
 
-def _mix(bits: np.ndarray) -> np.ndarray:
+def mix(bits: np.ndarray) -> np.ndarray:
     """SplitMix64's finaliser, in place."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits ^= bits >> np.uint64(shift)
@@ -26,7 +26,7 @@ def _hash_labels(labels: pd.Index, salt: str) -> np.ndarray:
     return pd.util.hash_array(labels.to_numpy(dtype=object), hash_key=key, categorize=False)
 
 
-def _row_hashes(data: Dataset, salt: str, context: list[str] | None = None) -> np.ndarray:
+def row_hashes(data: Dataset, salt: str, context: list[str] | None = None) -> np.ndarray:
     """64 bits a row, from its ids and the context columns named (by default, all)."""
     parts = [(_hash_labels(data.user_ids, f"user {salt}"), data.user)]
     parts.append((_hash_labels(data.item_ids, f"item {salt}"), data.item))
@@ -40,14 +40,14 @@ def _row_hashes(data: Dataset, salt: str, context: list[str] | None = None) -> n
         block = hashes[start : start + _BLOCK]
         for table, codes in parts:
             block += table.take(codes[start : start + _BLOCK])
-        _mix(block)
+        mix(block)
     return hashes
 
 
 def _draw(data: Dataset, purpose: str, seed: int) -> np.ndarray:
     if not isinstance(seed, numbers.Integral):
         raise UserError(f"seed must be a whole number, not {seed!r}.")
-    return _row_hashes(data, f"{purpose} {int(seed)}")
+    return row_hashes(data, f"{purpose} {int(seed)}")
 
 
 def _below(hashes: np.ndarray, share: float) -> np.ndarray:
@@ -131,5 +131,5 @@ def folds(data: Dataset, k: int = 5, seed: int = 0) -> list[tuple[Dataset, Datas
 def overlap(train: Dataset, test: Dataset) -> int:
     """How many test rows have the user, item and context of a training row."""
     shared = [] if train.context is None or test.context is None else [c for c in train.context if c in test.context]
-    known, asked = (_row_hashes(data, "overlap", shared) for data in (train, test))
+    known, asked = (row_hashes(data, "overlap", shared) for data in (train, test))
     return int(pd.Series(asked).isin(known).sum())

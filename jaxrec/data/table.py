@@ -36,6 +36,10 @@ def first_true(mask: Cells) -> int:
     return pc.index(mask, True).as_py()
 
 
+def _longest(text: Cells) -> int:
+    return pc.max(pc.binary_length(text)).as_py() or 0
+
+
 @dataclasses.dataclass(frozen=True)
 class Column:
     """One column's cells, and how to name one of them in a message."""
@@ -47,10 +51,15 @@ class Column:
         return UserError(f"{self.where(int(row))}: {problem}")
 
     def limit_length(self, most: int, what: str) -> None:
-        if is_text(self.cells) and self.cells.nbytes > most:
+        if self.cells.get_total_buffer_size() <= most:
+            return
+        if pa.types.is_dictionary(self.cells.type):
+            chunks = getattr(self.cells, "chunks", [self.cells])
+            if any(is_text(chunk.dictionary) and _longest(chunk.dictionary) > most for chunk in chunks):
+                self.distinct()[1].limit_length(most, what)
+        elif is_text(self.cells) and _longest(self.cells) > most:
             row = first_true(pc.greater(pc.binary_length(self.cells), most))
-            if row >= 0:
-                raise self.error(row, f"this is longer than the limit of {most:,} bytes for {what}.")
+            raise self.error(row, f"this is longer than the limit of {most:,} bytes for {what}.")
 
     def distinct(self) -> tuple[np.ndarray, "Column"]:
         """Each row's code, and the distinct cells (a missing one included), so that each is parsed only once."""
@@ -81,6 +90,9 @@ class Table:
         header: the columns' names, or None where there are only positions.
         read: the cells of the column at a position.
         place: a row's place in the source, such as "line 7".
+        notes: what was skipped in reading it.
+        context: the columns that the format itself marks as context.
+        numeric: those of them that are quantities.
     """
 
     source: str
@@ -90,6 +102,8 @@ class Table:
     read: Callable[[int], Cells]
     place: Callable[[int], str] = lambda row: f"row {row + 1}"
     notes: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         limit_width(self.source, self.width)

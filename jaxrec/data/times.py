@@ -8,10 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxrec.data.ids import as_labels
 from jaxrec.data.options import ReadOptions
 from jaxrec.data.table import Column, first_true, is_text, shown
-from jaxrec.data.values import as_numbers
+from jaxrec.data.values import as_labels, as_numbers
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SHORT_FIRST = r"^(?P<a>\d{1,2})[-/. ] ?(?P<b>\d{1,2})[-/.,] ?(?P<c>\d{4}|\d{1,2})(?P<rest>\D.*|)$"

@@ -5,13 +5,30 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxrec.data.ids import as_index, as_labels
 from jaxrec.data.table import Column, first_true, is_text, shown
 
 GAPS = ["", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "\\n"]
 LARGEST = 1e30  # squares and sums of anything larger mean nothing, and float32 ends at 3e38
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED = {".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
+
+
+def as_index(labels: pa.Array) -> pd.Index:
+    return pd.Index(labels.to_pandas() if len(labels) > 100 else labels.to_pylist(), dtype="str")
+
+
+def as_labels(cells: pa.Array) -> pa.Array:
+    """Cells as text with no surrounding spaces, whole numbers without a decimal point, and "" where missing."""
+    if is_text(cells):
+        text = pc.utf8_trim_whitespace(cells)
+    elif pa.types.is_floating(cells.type):
+        whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**62))
+        text = pc.if_else(whole, cells.cast(pa.int64(), safe=False).cast(pa.string()), cells.cast(pa.string()))
+        text = pc.if_else(pc.is_nan(cells), "", text)
+    else:
+        text = cells
+    text = text.cast(pa.large_string())
+    return text.fill_null("") if text.null_count else text
 
 
 def _decimal_mark(column: Column, text: pa.Array) -> str:

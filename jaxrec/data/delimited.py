@@ -1,0 +1,151 @@
+"""Delimited text. Arrow reads a regular file; Python's reader takes over to pad short rows or to name a bad line."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from jaxrec.data import limits
+from jaxrec.data.layout import SAMPLE_ROWS, Row, filled, find_layout, from_rows, skipped_note
+from jaxrec.data.roles import Wanted
+from jaxrec.data.table import Table, first_true, limit_width
+from jaxrec.errors import UserError
+
+SEPARATORS = ("::", "\t", ";", ",", "|", " ")  # a tie goes to the one less likely to be part of a value
+_STAND_IN = "\x1f"  # both readers split on one byte
+_SAMPLE_BYTES = 1 << 18
+
+
+def _single(text: bytearray, separator: str, quotes: bool) -> tuple[bytearray, str]:
+    """The text with one byte between fields, and that byte."""
+    if len(separator.encode()) > 1:
+        return text.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN
+    if separator == " " and not (quotes and b'"' in text):
+        for spaces, single in ((b"\t", b" "), (b"  ", b" "), (b"\n ", b"\n"), (b" \n", b"\n")):
+            while spaces in text:
+                text = text.replace(spaces, single)
+        return text.removeprefix(b" "), " "
+    return text, separator
+
+
+def _rows(path: Path, text: bytearray, separator: str, quotes: bool, strict: bool = True) -> Iterator[Row]:
+    lines = map(bytes.decode, io.BytesIO(text))
+    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_BYTES))
+    if strict and quotes:  # spaces after a closing quote are no mistake
+        padding = re.compile(f'" +(?=[{re.escape(separator.strip(" "))}\\n])')
+        lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
+    reader, line = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if not strict:
+            return
+        problem = 'a quote is not closed properly. Correct it, or use --noquotes if " is an ordinary character here'
+        if "field limit" in str(error):
+            problem = f"a field is longer than the limit of {limits.FIELD_BYTES:,} bytes, or a quote is not closed"
+        raise UserError(f"{path}, line {line}: {problem}.") from None
+
+
+def _sample(path: Path, text: bytearray, separator: str, quotes: bool) -> list[Row]:
+    head = text[: text.find(b"\n", _SAMPLE_BYTES) + 1 or len(text)]
+    rows = _rows(path, *_single(head, separator, quotes), quotes, strict=False)
+    sample = list(itertools.islice((row for row in rows if filled(row[1])), SAMPLE_ROWS))
+    return sample[:-1] if len(head) < len(text) and 2 < len(sample) < SAMPLE_ROWS else sample
+
+
+def _choose_separator(path: Path, text: bytearray, wanted: Wanted) -> str:
+    """The separator that gives a familiar header or, failing that, the most even rows."""
+    scores = {}
+    for separator in SEPARATORS:
+        if text.find(separator.encode(), 0, 2 * _SAMPLE_BYTES) < 0:
+            continue
+        rows = [cells for _, cells in _sample(path, text, separator, wanted.options.quotes)]
+        if not rows:
+            continue
+        layout = find_layout(rows, wanted)
+        table = rows[layout.skip - (layout.header is not None) :]
+        width, count = max(Counter(map(len, table)).items(), key=lambda pair: pair[::-1])
+        if layout.header and separator != " ":
+            width, count = len(layout.header), sum(len(cells) == len(layout.header) for cells in table)
+        if width > 1 and (separator != " " or (count > len(table) / 2 and wanted.kind.setting)):
+            fits = layout.header is not None and len(layout.header) == width
+            cuts_quotes = any(cell.count('"') % 2 for cells in table for cell in cells)
+            cuts_number = separator == "," and all(re.fullmatch(r"\s*\S+\s+\S+\s+-?[\d.]+", row[0]) for row in table)
+            evenness = (count + (separator != " ") * 0.5 - cuts_number) / len(rows)
+            scores[separator] = (fits * layout.recognised, evenness, not cuts_quotes)
+    if wanted.kind.setting is None and scores:  # a list of ids, which may hold punctuation
+        whole = find_layout([cells for _, cells in _sample(path, text, _STAND_IN, True)], wanted)
+        if max(scores.values())[:2] < (whole.recognised, 1):
+            return _STAND_IN
+    return max(scores, key=scores.__getitem__, default=_STAND_IN)
+
+
+def read_delimited(path: Path, text: bytearray, wanted: Wanted) -> Table:
+    given = wanted.options.separator or _choose_separator(path, text, wanted)
+    quotes = wanted.options.quotes
+    sample = _sample(path, text, given, quotes)
+    text, separator = _single(text, given, quotes)
+    table = _read_regular(path, text, separator, sample, wanted)
+    if table is None:
+        rows = _rows(path, text, separator, quotes)
+        if separator != given:
+            rows = ((line, [cell.replace(separator, given) for cell in cells]) for line, cells in rows)
+        table = from_rows(path, rows, wanted)
+    return table
+
+
+def _read_regular(path: Path, text: bytearray, separator: str, sample: list[Row], wanted: Wanted) -> Table | None:
+    """The table, if every row is one line with the same number of fields."""
+    layout = find_layout([cells for _, cells in sample], wanted)
+    if layout.skip >= len(sample):
+        return None
+    first_line, width = sample[layout.skip][0], len(sample[layout.skip][1])
+    limit_width(str(path), width)
+    quoted = wanted.options.quotes and b'"' in text
+    if len(layout.header or [""] * width) != width or not any(cells[-1].strip() for _, cells in sample):
+        return None
+    if quoted and (separator in (" ", _STAND_IN) or f'{separator} "'.encode() in text or b'\n "' in text):
+        return None
+    start = sum(map(len, itertools.islice(io.BytesIO(text[: limits.ROW_BYTES * 2]), first_line - 1)))
+    names = [str(position) for position in range(width)]
+    try:
+        columns = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(text)[start:]),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=limits.ROW_BYTES // 2),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, quote_char='"' if quoted else False, newlines_in_values=quoted
+            ),
+            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    # Arrow lets a stray quote swallow the lines after it, so a value of several lines needs the strict reader.
+    if quoted and any(first_true(pc.match_substring(cells, "\n")) >= 0 for cells in columns):
+        return None
+    blank = None
+    for cells in columns:
+        empty = pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells))
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not pc.any(blank).as_py():
+            break
+    else:
+        columns = [cells.filter(pc.invert(blank)) for cells in columns]
+
+    def place(row: int) -> str:
+        rows = _rows(path, text, separator, wanted.options.quotes, strict=False)
+        lines = (line for line, cells in rows if line >= first_line and filled(cells))
+        line = next(itertools.islice(lines, row, None), None)
+        return f"line {line}" if line else f"row {row + 1}"
+
+    notes = skipped_note(str(path), layout)
+    return Table(str(path), layout.header, width, len(columns[0]), columns.__getitem__, place, notes)

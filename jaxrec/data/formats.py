@@ -1,0 +1,134 @@
+"""Tables in formats that have their own structure: Parquet, JSON, Excel and MATLAB."""
+
+import contextlib
+import io
+import json
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxrec.data.layout import Row, from_rows, gather
+from jaxrec.data.roles import Wanted
+from jaxrec.data.table import Cells, Table, cell_text, from_frame, listed, plain, shown
+from jaxrec.data.unpacking import limit_size
+from jaxrec.errors import UserError
+
+
+@contextlib.contextmanager
+def _damage_reported(path: Path, kind: str) -> Iterator[None]:
+    """These formats' libraries raise errors of every type for a damaged file."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise UserError(f"Cannot read {path} as {kind}: {shown(getattr(error, 'strerror', None) or error)}.") from error
+
+
+def read_parquet(path: Path, wanted: Wanted) -> Table:
+    """A file, or a folder of parts. Columns are read one at a time, and only those asked for."""
+    import pyarrow.parquet as pq
+
+    parts = sorted(path.glob("*.parquet")) if path.is_dir() else [path]
+    if not parts:
+        raise UserError(f"{path} is a folder with no Parquet files. Name a file.")
+    with _damage_reported(path, "Parquet"):
+        packed, footers = sum(part.stat().st_size for part in parts), [pq.read_metadata(part) for part in parts]
+        groups = [footer.row_group(group) for footer in footers for group in range(footer.num_row_groups)]
+        length, schema = sum(group.num_rows for group in groups), footers[0].schema.to_arrow_schema()
+        limit_size(path, max(8 * length, sum(group.total_byte_size for group in groups)), packed)
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+
+    def read(position: int) -> Cells:
+        name = names[position]
+        with _damage_reported(path, "Parquet"):
+            coded = [name] if schema.field(name).type in (pa.string(), pa.large_string()) else []
+            tables = [pq.ParquetFile(part, read_dictionary=coded).read([name]) for part in parts]
+            cells = pa.concat_tables(tables, promote_options="permissive").column(name)
+            if len(cells) != length:
+                raise ValueError("a column has the wrong number of rows")
+            if coded:
+                cells.validate(full=True)
+                sizes = (pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)) for chunk in cells.chunks)
+                limit_size(path, sum(size.as_py() or 0 for size in sizes), packed)
+            return plain(cells)
+
+    return Table(str(path), None if names == [*map(str, range(len(names)))] else names, len(names), length, read)
+
+
+def read_json(path: Path, text: bytearray) -> Table:
+    """An object on each line, or one array of objects. Numbers keep their spelling, since they may be ids."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+    is_array = text[:4096].lstrip().startswith(b"[")
+    unit, positions = "record" if is_array else "line", dict[str, int]()
+
+    def parse(line: int, content: bytes | bytearray) -> Any:
+        try:
+            return decoder.decode(content.decode())
+        except (json.JSONDecodeError, RecursionError) as error:
+            line += getattr(error, "lineno", 1) - 1 if is_array else 0
+            raise UserError(
+                f"{path}, line {line}: this is not valid JSON ({getattr(error, 'msg', 'too deep')})."
+            ) from None
+
+    def cells(number: int, record: Any) -> Row:
+        if not isinstance(record, dict):
+            raise UserError(f'{path}, {unit} {number}: expected an object such as {{"user": "ann", "item": "7"}}.')
+        if not record.keys() <= positions.keys():
+            for key in record:
+                positions.setdefault(key, len(positions))
+        values = map(record.get, positions)
+        return number, [value if type(value) is str and value.isascii() else cell_text(value) or "" for value in values]
+
+    if is_array:
+        records: Any = enumerate(parse(1, text), 1)
+    else:
+        records = ((number, parse(number, line)) for number, line in enumerate(io.BytesIO(text), 1) if line.strip())
+    with _damage_reported(path, "JSON"):
+        columns, numbers = gather(path, (cells(number, record) for number, record in records))
+    header = [cell_text(key) or "" for key in positions] or None
+    return Table(str(path), header, len(positions), len(numbers), columns.__getitem__, lambda r: f"{unit} {numbers[r]}")
+
+
+def read_workbook(path: Path, wanted: Wanted) -> Table:
+    """The sheet named, or the only one that is not empty."""
+    import openpyxl
+
+    with _damage_reported(path, "an Excel workbook"), path.open("rb") as stream:
+        limit_size(path, sum(member.file_size for member in zipfile.ZipFile(stream).infolist()), path.stat().st_size)
+        book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        sheets = {sheet.title: sheet for sheet in book.worksheets}
+        for sheet in sheets.values():
+            sheet.reset_dimensions()  # some programs write wrong ones
+        used = [title for title, sheet in sheets.items() if any(any(row) for row in sheet.values)] or [*sheets][:1]
+        for_this_table = [title for title in used if title.strip().casefold() == wanted.kind.noun]
+        chosen = (
+            used if len(used) == 1 else for_this_table or [title for title in used if title == wanted.options.sheet]
+        )
+        if wanted.options.sheet in used and wanted.kind.noun == "ratings":
+            chosen = [wanted.options.sheet]
+        if not chosen:
+            raise UserError(f"{path} has the sheets {listed(used)}. Choose one with --sheet=NAME.")
+        rows = ([cell_text(value) or "" for value in row] for row in sheets[chosen[0]].values)
+        return from_rows(path, enumerate(rows, 1), wanted, unit="row")
+
+
+def read_matlab(path: Path, wanted: Wanted) -> Table:
+    """A file that holds one matrix, with a row for each record."""
+    import scipy.io
+
+    with _damage_reported(path, "a MATLAB file"):
+        variables = scipy.io.whosmat(path)
+        if len(variables) != 1 or len(variables[0][1]) != 2 or variables[0][2] in ("cell", "struct", "char", "sparse"):
+            raise UserError(f"{path} must hold one dense matrix of numbers, with a row for each record.")
+        name, (length, width), _ = variables[0]
+        limit_size(path, 8 * length * width, path.stat().st_size)
+        return from_frame(pd.DataFrame(scipy.io.loadmat(path)[name]), str(path))
