@@ -90,6 +90,8 @@ class Stage:
             or an earlier stage, changed.
         stops_early: whether the export can be scored as `params`, so that validation rows choose the last epoch.
             The config then has `patience`, the epochs to wait for a better score; 0 runs them all.
+        threaded: on one CPU device, call `step` without `jit`, so that `solve_rows` can use every core. The rest of
+            such a step should be a few jitted helpers.
     """
 
     name: str
@@ -100,6 +102,7 @@ class Stage:
     epochs: str = "epochs"
     reads: tuple[str, ...] | None = None
     stops_early: bool = False
+    threaded: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -114,6 +117,8 @@ class Model:
         stages: the stages in order, or a function `(config) -> stages` that picks among module-level ones.
         score_pairs: `(config, params, query) -> (n,)`, jitted. Ratings and clicks are on the labels' own scale.
         score_items: `(config, params, query) -> (n, item_slots)`, jitted. The default calls `score_pairs`.
+        vectors: `(config, params) -> (base, users, items)`, jitted, where the score is exactly `base[u] + users[u] ·
+            items[i]`. It stands in for `score_items`, and lets top-k skip items too short to make a list.
         fold_in: `(config, params, newcomers) -> dict`: new rows for entries of `params["users"]`, on the host.
         deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
         explain: `(config, params, user, item) -> {part: (kind, indices, weights)}`, on the host, where `kind` is
@@ -135,6 +140,7 @@ class Model:
     stages: Sequence[Stage] | Callable[[Settings], Sequence[Stage]]
     score_pairs: Callable[[Settings, Params, Query], jax.Array]
     score_items: Callable[[Settings, Params, Query], jax.Array] | None = None
+    vectors: Callable[[Settings, Params], tuple[jax.Array, jax.Array, jax.Array]] | None = None
     fold_in: Callable[[Settings, Params, Newcomers], Mapping[str, Any]] | None = None
     deviation: Callable[[Settings, Params, Query], jax.Array] | None = None
     explain: Callable[[Settings, Params, int, int], Mapping[str, tuple[str, Any, Any]]] | None = None

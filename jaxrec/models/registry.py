@@ -1,4 +1,4 @@
-"""Models by name. A built-in model's module is imported when it is first asked for; a saved file imports nothing else."""
+"""Models by name. A built-in model is imported when first asked for; a saved file can import nothing else."""
 
 import importlib
 

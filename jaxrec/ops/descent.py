@@ -58,7 +58,7 @@ def epoch(
         optimiser: an elementwise optax transformation. It may be built from traced values inside the caller's `jit`.
             On a large table its decay and momentum reach only the rows used.
         examples: how many there are; may be traced.
-        draw: `(picks (batch_size,), key) -> (lookups, batch)`. `lookups[name]` holds indices of any shape into each table.
+        draw: `(picks (batch_size,), key) -> (lookups, batch)`. `lookups[name]` indexes a table, in any shape.
         loss: `(net, vectors, batch, key) -> (batch_size,)`, where `vectors[name]` is `tables[name][lookups[name]]`.
             The step minimises its mean.
     """
@@ -93,7 +93,9 @@ def epoch(
         return state, scratch, total + value
 
     used, _ = jax.eval_shape(draw, jnp.zeros(batch_size, jnp.int32), key)
-    large = {name: table for name, table in state.weights["tables"].items() if len(table) > _SPARSE_ABOVE * used[name].size}
+    large = {
+        name: table for name, table in state.weights["tables"].items() if len(table) > _SPARSE_ABOVE * used[name].size
+    }
     start = (state, jax.tree.map(jnp.zeros_like, large), jnp.zeros(()))
     state, _, total = lax.fori_loop(0, batches(examples, batch_size), step, start)
     return state, total * batch_size / jnp.maximum(examples, 1)

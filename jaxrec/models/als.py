@@ -1,0 +1,69 @@
+"""Biased matrix factorisation by alternating least squares (Zhou et al. 2008; Koren, Bell and Volinsky 2009).
+
+Prediction: μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ), with μ and σ the ratings' mean and deviation.
+Objective: the squared error in units of σ, plus (reg + reg_per_rating × count)·‖p‖² for each user and item, plus
+bias_reg·(b − the side's mean bias)² for each bias.
+Update: every user's factors and bias together given the items, then the reverse.
+An unknown user or item has zero factors and the mean bias.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.models import factors
+from jaxrec.models.config import Range, Settings, bounded
+from jaxrec.models.contract import Info, Model, Params, Stage
+from jaxrec.models.factors import Ratings
+
+Tables = tuple[Array, Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    rank: int = 32
+    epochs: int = 10
+    reg: float = 12.0
+    reg_per_rating: float = 0.02
+    bias_reg: float = 4.0
+    solver_steps: int = bounded(2, high=32)
+
+
+def _prepare(config: Settings, data: Dataset, earlier: Any) -> Ratings:
+    return factors.group_ratings(data)
+
+
+def _init(config: Settings, ratings: Ratings, key: Array) -> Tables:
+    users = jnp.zeros((len(ratings.by_user.counts), config.rank + 1))
+    return users, factors.random_table(key, ratings.by_item.counts, config.rank)
+
+
+def _step(config: Settings, ratings: Ratings, tables: Tables, key: Array) -> tuple[Tables, Info]:
+    users = factors.solve_side(config, ratings.by_user, *tables)
+    items = factors.solve_side(config, ratings.by_item, tables[1], users)
+    return (users, items), factors.training_error(ratings, users, items)
+
+
+def _export(config: Settings, ratings: Ratings, tables: Tables) -> Params:
+    return factors.to_params(ratings, *tables)
+
+
+ALS = Model(
+    name="als",
+    summary="Biased matrix factorisation by alternating least squares",
+    config=Config(),
+    tasks=("rating", "click"),
+    stages=(Stage("factors", _prepare, _init, _step, _export, threaded=True),),
+    score_pairs=factors.score_pairs,
+    vectors=factors.vectors,
+    fold_in=factors.fold_in,
+    space={
+        "reg": Range(2.0, 60.0, log=True),
+        "reg_per_rating": Range(0.0, 0.12),
+        "bias_reg": Range(1.0, 20.0, log=True),
+    },
+)
+MODELS = (ALS,)

@@ -1,0 +1,153 @@
+"""What the factor models share: standardised ratings, biases, the score μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ), and fold-in.
+
+Ratings are standardised by their mean μ and deviation σ, so that a penalty means the same on any rating scale.
+While training, a side's table is (slots, k + 1): its factors, then its bias.
+"""
+
+import weakref
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.models.config import Settings
+from jaxrec.models.contract import Newcomers, Params, Query
+from jaxrec.ops import noise
+from jaxrec.ops.rows import Rows, group_both
+from jaxrec.ops.solve import solve_rows
+
+_SAMPLE = 4096
+SMALLEST_PENALTY = 1e-6
+
+
+class Ratings(NamedTuple):
+    """Standardised ratings, as `values[0]` of each side, and an even sample (user, item, value) to report errors on."""
+
+    by_user: Rows
+    by_item: Rows
+    mean: Any
+    scale: Any
+    sample: tuple[Any, Any, Any]
+
+
+def mean_and_scale(data: Dataset) -> tuple[np.float32, np.float32]:
+    return np.float32(data.labels.mean()), np.float32(data.labels.std() or 1)
+
+
+_grouped: weakref.WeakKeyDictionary[Dataset, dict[bool, Ratings]] = weakref.WeakKeyDictionary()
+
+
+def group_ratings(data: Dataset, *, standardise: bool = True, also: tuple[np.ndarray, ...] = ()) -> Ratings:
+    """Lays the ratings out for the row solver, with any per-row arrays in `also` as further `values`.
+
+    Without `also`, stages and trials on the same data share one layout.
+    """
+    kept = {} if also else _grouped.setdefault(data, {})
+    if standardise not in kept:
+        mean, scale = mean_and_scale(data) if standardise else (np.float32(0), np.float32(1))
+        values = (data.labels.astype(np.float32) - mean) / scale
+        sides = group_both(data.user, data.item, (data.user_slots, data.item_slots), values, *also)
+        picks = np.linspace(0, len(data) - 1, _SAMPLE).astype(np.int64)
+        kept[standardise] = Ratings(*sides, mean, scale, (data.user[picks], data.item[picks], values[picks]))
+    return kept[standardise]
+
+
+def random_table(key: Array, counts: Array, rank: int, size: float = 0.1) -> Array:
+    """Small random factors and a zero bias for each row with data; zeros for the rest."""
+    return jnp.pad(size * noise.normal(key, (len(counts), rank)) * (counts[:, None] > 0), ((0, 0), (0, 1)))
+
+
+def penalties(config: Settings, counts: Any, rank: int, xp: Any = jnp) -> Any:
+    """(rows, rank + 1): `reg + reg_per_rating × count` on each factor, and `bias_reg` on the bias."""
+    on_factors = config.reg + config.reg_per_rating * counts[:, None]
+    return xp.maximum(xp.where(xp.arange(rank + 1) < rank, on_factors, config.bias_reg), SMALLEST_PENALTY)
+
+
+@jax.jit
+def _against(config: Settings, counts: Array, own: Array, other: Array, prior: Any) -> dict[str, Array]:
+    rank = own.shape[1] - 1
+    usual_bias = jnp.sum(jnp.where(counts > 0, own[:, -1], 0)) / jnp.sum(counts > 0)
+    prior = prior + jnp.where(jnp.arange(rank + 1) == rank, usual_bias, 0)
+    penalty = penalties(config, counts, rank)
+    return {"table": other.at[:, -1].set(1), "offset": other[:, -1], "penalty": penalty, "prior": prior}
+
+
+def solve_side(config: Settings, rows: Rows, own: Array, other: Array, *, weight: Any = 1.0, prior: Any = 0.0) -> Array:
+    """One side's factors and biases given the other's. `weight` and `prior` are as for `solve_rows`.
+
+    Biases shrink towards their own mean, which a row with no data also gets: the typical user or item is far from
+    the mean of all ratings where a few have most of them.
+    The config has `reg`, `reg_per_rating`, `bias_reg` and `solver_steps`.
+    """
+    terms = _against(config, rows.counts, own, other, prior)
+    return solve_rows(rows, target=rows.values[0], weight=weight, start=own, steps=config.solver_steps, **terms)
+
+
+def to_params(ratings: Ratings, users: Array, items: Array) -> Params:
+    sides = {name: {"factors": t[:, :-1], "bias": t[:, -1]} for name, t in (("users", users), ("items", items))}
+    return {**sides, "mean": ratings.mean, "scale": ratings.scale}
+
+
+@jax.jit
+def training_error(ratings: Ratings, users: Array, items: Array) -> dict[str, Array]:
+    user, item, value = ratings.sample
+    p, q = users[user], items[item]
+    error = value - jnp.sum(p[:, :-1] * q[:, :-1], axis=1) - p[:, -1] - q[:, -1]
+    return {"train_rmse": ratings.scale * jnp.sqrt(jnp.mean(error**2))}
+
+
+def score_pairs(config: Settings, params: Params, query: Query) -> Array:
+    users, items = params["users"], params["items"]
+    taste = jnp.sum(users["factors"][query.user] * items["factors"][query.item], axis=-1)
+    return params["mean"] + params["scale"] * (users["bias"][query.user] + items["bias"][query.item] + taste)
+
+
+def vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
+    users, items, scale = params["users"], params["items"], params["scale"]
+    left = scale * jnp.pad(users["factors"], ((0, 0), (0, 1)), constant_values=1)
+    return params["mean"] + scale * users["bias"], left, jnp.column_stack([items["factors"], items["bias"]])
+
+
+def solve_on_host(
+    owner: np.ndarray, design: np.ndarray, target: np.ndarray, penalty: np.ndarray, prior: Any = 0.0, weight: Any = 1.0
+) -> np.ndarray:
+    """`solve_rows` for fold-in, in NumPy so that no history length needs a compile.
+
+    Args:
+        owner: (entries,), sorted: each entry's row.
+        design: (entries, k).
+        target: (entries,).
+        penalty: (rows, k).
+        prior: broadcasts to (rows, k).
+        weight: broadcasts to (entries,).
+    """
+    rows, k = penalty.shape
+    counts, root = np.bincount(owner, minlength=rows), np.sqrt(np.broadcast_to(weight, len(owner)))
+    starts, solved = np.cumsum(counts) - counts, np.array(np.broadcast_to(prior, (rows, k)), np.float64)
+    terms = np.column_stack([design, target]) * root[:, None]
+    widths = np.where(counts, 2 ** np.ceil(np.log2(np.maximum(counts, 1))), 0).astype(int)
+    for width in np.unique(widths[widths > 0]):
+        same = np.flatnonzero(widths == width)
+        for block in np.array_split(same, -(-len(same) * k * max(k, width) // 2**24)):
+            real = np.arange(width) < counts[block, None]
+            padded = terms[np.where(real, starts[block, None] + np.arange(width), 0)] * real[..., None]
+            sums = padded[..., :k].transpose(0, 2, 1).astype(np.float64) @ padded
+            gram, moment = sums[..., :k] + penalty[block, :, None] * np.eye(k), sums[..., k]
+            solved[block] = np.linalg.solve(gram, (moment + penalty[block] * solved[block])[..., None])[..., 0]
+    return solved.astype(np.float32)
+
+
+def fold_in(
+    config: Settings, params: Params, newcomers: Newcomers, prior: Any = 0.0, *, biases: bool = True
+) -> dict[str, np.ndarray]:
+    """The users' own step of training, against the fitted items. `prior` broadcasts to (users, k + 1)."""
+    items, item = params["items"], newcomers.rows.item
+    design = np.column_stack([items["factors"][item], np.full(len(item), biases)])
+    target = (newcomers.rating - params["mean"]) / params["scale"] - items["bias"][item]
+    penalty = penalties(config, np.bincount(newcomers.owner, minlength=len(newcomers.users)), design.shape[1] - 1, np)
+    prior = prior + np.append(np.zeros(design.shape[1] - 1), params["users"]["bias"][-1])
+    solved = solve_on_host(newcomers.owner, design, target, penalty, prior)
+    return {"factors": solved[:, :-1], "bias": solved[:, -1]}

@@ -1,0 +1,87 @@
+"""One weighted ridge problem, solved three ways. The row solver maps these over a block of rows.
+
+Each minimises `Σⱼ weightⱼ (targetⱼ − x·yⱼ)² + Σₖ penaltyₖ (xₖ − priorₖ)²`, where the yⱼ are the n rows of `design`.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+# Accelerators multiply in reduced precision unless told otherwise, which ruins ill-conditioned solves.
+product = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+_ELIMINATE_UP_TO = 8
+
+
+class Problem(NamedTuple):
+    design: Array  # (n, k)
+    target: Array  # (n,)
+    weight: Array  # (n,), 0 in padding
+    penalty: Array  # (k,), positive
+    prior: Array  # (k,)
+
+
+def solve_positive_definite(matrix: Array, right: Array) -> Array:
+    size = len(right)
+    if size > _ELIMINATE_UP_TO:
+        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((factor, True), right)
+
+    # For a tiny system a library call costs more than the arithmetic. Positive definiteness makes pivoting needless.
+    def eliminate(pivot: Array, system: Array) -> Array:
+        row = system[pivot] / system[pivot, pivot]
+        return jnp.where(jnp.arange(size)[:, None] == pivot, row, system - system[:, pivot, None] * row)
+
+    return lax.fori_loop(0, size, eliminate, jnp.column_stack([matrix, right]))[:, -1]
+
+
+def normal_equations(design: Array, target: Array, weight: Array) -> tuple[Array, Array]:
+    weighted = design * weight[:, None]
+    return product("nk,nl->kl", weighted, design), product("nk,n->k", weighted, target)
+
+
+def from_normal_equations(gram: Array, moment: Array, penalty: Array, prior: Array) -> Array:
+    return solve_positive_definite(gram + jnp.diag(penalty), moment + penalty * prior)
+
+
+def primal(problem: Problem) -> Array:
+    """Exact, by a k×k system."""
+    design, target, weight, penalty, prior = problem
+    return from_normal_equations(*normal_equations(design, target, weight), penalty, prior)
+
+
+def dual(problem: Problem) -> Array:
+    """Exact, by an n×n system: cheaper when a row has fewer entries than unknowns."""
+    design, target, weight, penalty, prior = problem
+    root, scaled = jnp.sqrt(weight), design / penalty
+    kernel = product("nk,mk->nm", scaled, design) * root * root[:, None] + jnp.eye(len(target))
+    multipliers = root * solve_positive_definite(kernel, root * (target - product("nk,k->n", design, prior)))
+    return prior + product("nk,n->k", scaled, multipliers)
+
+
+def conjugate_gradients(problem: Problem, start: Array, column_power: Array, steps: int) -> Array:
+    """`steps` steps from `start`, none of which raises the objective.
+
+    The preconditioner is the diagonal that a typical row of this weight would have, given `column_power` (k,), the
+    mean square of the columns that rows of `design` are drawn from.
+    """
+    design, target, weight, penalty, prior = problem
+    # As products these sums are one operation on CPU; as reductions they are three.
+    inner = functools.partial(product, "n,n->")
+    diagonal = penalty + inner(weight, jnp.ones_like(weight)) * column_power
+    x = start
+    residual = product("nk,n->k", design, weight * (target - product("nk,k->n", design, x))) + penalty * (prior - x)
+    direction = residual / diagonal
+    size = inner(residual, direction)
+    for step in range(steps):
+        along = product("nk,k->n", design, direction)
+        length = size / (inner(along, weight * along) + inner(direction, penalty * direction) + 1e-30)
+        x = x + length * direction
+        if step + 1 < steps:
+            residual = residual - length * (product("nk,n->k", design, weight * along) + penalty * direction)
+            previous, size = size, inner(residual, residual / diagonal)
+            direction = residual / diagonal + size / (previous + 1e-30) * direction
+    return x

@@ -1,0 +1,146 @@
+"""A model's stages in order, and the choices that validation rows make."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.data.splits import holdout_mask
+from jaxrec.errors import Diverged
+from jaxrec.models.config import Settings, configure
+from jaxrec.models.contract import Model, Params, Query, Stage
+from jaxrec.ops import metrics
+from jaxrec.training import outcomes
+from jaxrec.training.checkpoints import Checkpoint
+from jaxrec.training.loop import Loop, StageResult, Watch
+from jaxrec.training.scoring import Scorer
+
+_VALIDATION_SHARE = 0.1
+_FEWEST_VALIDATION_ROWS = 30
+_MOST_VALIDATION_ROWS = 200_000
+_MOST_VALIDATION_SCORES = 100_000_000  # users × items ranked for one measurement
+_STAGE_RESULTS_KEPT = 6
+
+
+class Run(NamedTuple):
+    """One pass through the stages.
+
+    Attributes:
+        stops: the epoch that validation rows chose for each stage that stops early.
+        curve: one record an epoch.
+        value: the task's main metric on validation rows, or NaN without them.
+    """
+
+    config: Any
+    params: Params
+    stops: dict[str, int]
+    curve: list[dict[str, Any]]
+    value: float
+
+
+def stages_of(model: Model, config: Any, task: str) -> list[Stage]:
+    return list(model.stages(Settings.of(config, task)) if callable(model.stages) else model.stages)
+
+
+def open_choices(model: Model, config: Any) -> dict[str, Any]:
+    return {name: values for name, values in model.choices.items() if getattr(config, name) is None}
+
+
+def first_choices(model: Model, config: Any) -> Any:
+    return configure(config, {name: values[0] for name, values in open_choices(model, config).items()})
+
+
+def wants_validation(model: Model, config: Any, task: str) -> bool:
+    stages = stages_of(model, first_choices(model, config), task)
+    return bool(open_choices(model, config) or any(stage.stops_early and config.patience for stage in stages))
+
+
+@dataclasses.dataclass(eq=False)
+class Trainer:
+    """Trains one model on one set of rows, with any number of configs. A stage that did not change is reused."""
+
+    model: Model
+    task: str
+    loop: Loop
+    folder: Path | None = None
+    held_out: Dataset | None = None
+    checkpoints: list[Path] = dataclasses.field(default_factory=list)
+    _results: dict[str, StageResult] = dataclasses.field(default_factory=dict, init=False)
+
+    def validating(self) -> Self | None:
+        """A trainer on most of these rows that measures itself on the rest, or None if there are too few."""
+        data = self.loop.data
+        held = holdout_mask(data, min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(data)), self.loop.seed)
+        kept, held_out = data.rows(~held), data.rows(held)
+        if self.task == "ranking":
+            users = np.flatnonzero((held_out.user_counts > 0) & (kept.user_counts > 0))
+            stride = max(1, len(users) // max(1000, _MOST_VALIDATION_SCORES // data.item_slots))
+            held_out = held_out.rows(np.isin(held_out.user, users[::stride]))
+        if len(held_out) < _FEWEST_VALIDATION_ROWS:
+            return None
+        return dataclasses.replace(self, loop=dataclasses.replace(self.loop, data=kept), held_out=held_out)
+
+    def choose(self, config: Any) -> Run:
+        """Settles each open choice in turn by the validation rows, and returns the best run."""
+        best = self.run(first_choices(self.model, config))
+        for name, values in open_choices(self.model, config).items():
+            for value in values[1:]:
+                run = self.run(configure(best.config, {name: value}))
+                best = run if self.loss(run.value) < self.loss(best.value) else best
+        return best
+
+    def run(self, config: Any, stops: Mapping[str, int] | None = None) -> Run:
+        """All the stages, for a config with no open choice. `stops` ends stages where an earlier run found best."""
+        exports: dict[str, Any] = {}
+        curve: list[dict[str, Any]] = []
+        identity, stops = f"{self.model.name} {self.loop.seed}", dict(stops or {})
+        for stage in stages_of(self.model, config, self.task):
+            settings, watch = Settings.of(config, self.task, stage.reads), None
+            if stage.stops_early and config.patience and self.held_out is not None:
+                watch = Watch(functools.partial(self._value_and_loss, config), config.patience)
+            identity += f" | {stage.name} {settings} {stops.get(stage.name)} {watch and watch.patience}"
+            result = self._results.pop(identity, None) or self.loop.run(
+                stage, settings, exports, epochs=stops.get(stage.name), watch=watch, checkpoint=self._file(identity)
+            )
+            self._results = dict([*self._results.items(), (identity, result)][-_STAGE_RESULTS_KEPT:])
+            exports[stage.name] = params = result.export
+            curve += [{"stage": stage.name, "epoch": n, **point} for n, point in enumerate(result.curve, 1)]
+            stops |= {} if watch is None else {stage.name: result.epochs}
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+            raise Diverged(f"{self.model.name} ended with values that are not finite. Try a larger reg.")
+        return Run(config, params, stops, curve, np.nan if self.held_out is None else self.measure(config, params))
+
+    def loss(self, value: float) -> float:
+        return metrics.loss_of(metrics.MAIN[self.task], value)
+
+    def scorer(self, config: Any, params: Params) -> Scorer:
+        return dataclasses.replace(self._blank, config=Settings.of(config, self.task), params=jax.device_put(params))
+
+    def measure(self, config: Any, params: Params) -> float:
+        """The task's main metric on the validation rows."""
+        assert self.held_out is not None
+        scorer, rows = self.scorer(config, params), self.held_out
+        if self.task == "ranking":
+            return outcomes.rankings(scorer, rows.user, rows.item, 10).metrics()[metrics.MAIN["ranking"]]
+        return outcomes.predictions(scorer, Query.of(rows, scorer.coder), rows.labels).metrics()["rmse"]
+
+    @functools.cached_property
+    def _blank(self) -> Scorer:
+        return Scorer.of(self.model, Settings.of(self.model.config, self.task), {}, self.loop.data)
+
+    def _value_and_loss(self, config: Any, params: Params) -> tuple[float, float]:
+        value = self.measure(config, params)
+        return value, self.loss(value)
+
+    def _file(self, identity: str) -> Checkpoint | None:
+        if self.folder is None:
+            return None
+        rows = [data.fingerprint for data in (self.loop.data, self.held_out) if data is not None]
+        checkpoint = Checkpoint(self.folder, f"{rows} {identity}")
+        self.checkpoints.append(checkpoint.path)
+        return checkpoint

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import jaxrec
+from jaxrec.data.demo import demo
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """A small demo set with every kind of data. Sharing it shares compiled code."""
+    return demo(users=100, items=90, rows=2400, seed=0)
+
+
+@pytest.fixture(scope="session")
+def tiny_split(tiny):
+    return jaxrec.split(tiny, test=0.2, seed=0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("JAXREC_DATA"):
+        pytest.skip("JAXREC_DATA does not name a folder of real data")
+    return Path(os.environ["JAXREC_DATA"])

@@ -1,0 +1,151 @@
+"""What every registered model must do, in every task it supports."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxrec
+from jaxrec.models import registry
+
+NAMES = list(registry.BUILT_IN)
+TRIVIAL = {"rating": "mean", "click": "mean", "ranking": "popular"}
+each_model = pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in NAMES])
+
+
+def cases(select):
+    return [
+        pytest.param(name, value, marks=pytest.mark.xdist_group(name))
+        for name in NAMES
+        for value in select(registry.get(name))
+    ]
+
+
+def as_clicks(data):
+    return data.replace(rating=np.where(data.rating > 3, 1.0, 0.0))
+
+
+def brief(name):
+    """Settings that shorten a fit without changing what is compiled."""
+    fields = dataclasses.asdict(registry.get(name).config)
+    return {field: min(value or 2, 2) for field, value in fields.items() if field.endswith("epochs") and value != 0}
+
+
+@pytest.fixture(scope="module")
+def fitted(tiny_split):
+    @functools.cache
+    def fit(name, task=None):
+        task = task or registry.get(name).tasks[0]
+        return jaxrec.fit(name, as_clicks(tiny_split[0]) if task == "click" else tiny_split[0], task=task)
+
+    return lambda name, task=None: fit(name, task or registry.get(name).tasks[0])
+
+
+@pytest.mark.parametrize("name, task", cases(lambda model: model.tasks))
+def test_it_learns_something(name, task, fitted, tiny_split):
+    test = as_clicks(tiny_split[1]) if task == "click" else tiny_split[1]
+    score, floor = (jaxrec.evaluate(fitted(each, task), test) for each in (name, TRIVIAL[task]))
+    assert all(np.isfinite(value) for value in score.values())
+    if name == TRIVIAL[task]:
+        assert score["rows"] == len(test)
+    elif task == "ranking":
+        assert score["ndcg@10"] > 0.9 * floor["ndcg@10"]
+    else:
+        assert score["rmse"] < 0.98 * floor["rmse"]
+
+
+@pytest.mark.parametrize("name, preset", cases(lambda model: model.presets))
+def test_each_preset_gives_finite_predictions(name, preset, tiny_split):
+    model = jaxrec.fit(name, tiny_split[0], preset=preset, **brief(name))
+    assert np.isfinite(model.predict(tiny_split[1]).prediction).all()
+
+
+@each_model
+def test_predictions_keep_row_order_and_name_their_basis(name, fitted, tiny_split):
+    model, row = fitted(name), tiny_split[0].to_frame().iloc[0]
+    pairs = pd.DataFrame(
+        {"user": [row.user, "?", row.user, "?", row.user], "item": [row["item"]] * 2 + ["?"] * 2 + [row["item"]]}
+    )
+    result = model.predict(pairs)
+    assert list(result.columns[:4]) == ["user", "item", "prediction", "basis"]
+    assert result.basis.tolist() == ["model", "unknown-user", "unknown-item", "unknown-both", "model"]
+    assert result.user.tolist() == pairs.user.tolist()
+    assert np.isfinite(result.prediction).all()
+    assert result.prediction[0] == pytest.approx(result.prediction[4], rel=1e-5)
+    if model.task == "rating":
+        assert result.prediction.between(1, 5).all()
+
+
+@each_model
+def test_lists_are_the_best_unseen_predictions(name, fitted, tiny_split):
+    model, seen = fitted(name), tiny_split[0].to_frame()
+    lists = model.recommend(top=5)
+    assert set(lists.user) == set(model.user_ids)
+    assert lists["rank"].tolist() == [1, 2, 3, 4, 5] * len(model.user_ids)
+    assert lists.merge(seen, on=["user", "item"]).empty
+    assert np.isfinite(lists.score).all()
+    user = seen.user[0]
+    unseen = sorted(set(seen.item) - set(seen.item[seen.user == user]))
+    predicted = model.predict(pd.DataFrame({"user": user, "item": unseen})).prediction
+    np.testing.assert_allclose(lists.score[lists.user == user], predicted.nlargest(5), rtol=1e-3, atol=1e-4)
+
+
+@each_model
+def test_a_saved_model_restores_to_the_same_results(name, fitted, tiny_split, tmp_path):
+    fitted(name).save(tmp_path / "model")
+    restored = jaxrec.restore(tmp_path / "model")
+    assert restored.config == fitted(name).config
+    pd.testing.assert_frame_equal(
+        restored.predict(tiny_split[1]), fitted(name).predict(tiny_split[1]), check_exact=True
+    )
+    pd.testing.assert_frame_equal(restored.recommend(top=5), fitted(name).recommend(top=5), check_exact=True)
+    assert (
+        tiny_split[0].review[tiny_split[0].review.str.len().idxmax()].encode() not in (tmp_path / "model").read_bytes()
+    )
+
+
+@each_model
+def test_held_out_rows_change_no_bit(name, tiny):
+    """Also shows that one seed gives one result."""
+    train, test = jaxrec.split(tiny)
+    held = tiny.to_frame().merge(test.to_frame()[["user", "item"]], how="left", indicator=True)["_merge"] == "both"
+    changed = tiny.replace(rating=np.where(held, 6 - tiny.rating, tiny.rating), review=tiny.review.mask(held, "leak"))
+    task = registry.get(name).tasks[0]
+    sets = [as_clicks(data) if task == "click" else data for data in (train, jaxrec.split(changed)[0])]
+    first, second = (jaxrec.fit(name, data, task=task, **brief(name)).predict(test) for data in sets)
+    pd.testing.assert_frame_equal(first, second, check_exact=True)
+
+
+@each_model
+def test_it_is_refused_without_what_it_needs(name, tiny_split):
+    model, bare = registry.get(name), jaxrec.load(tiny_split[0].to_frame()[["user", "item", "rating"]])
+    assert set(model.needs) <= set(model.uses)
+    assert {*model.space, *model.choices} <= set(dataclasses.asdict(model.config))
+    if model.needs:
+        with pytest.raises(jaxrec.UnsuitableData, match="needs"):
+            jaxrec.fit(name, bare)
+    if "trust" in model.needs:
+        strangers = pd.DataFrame({"truster": ["x", "y"], "trustee": ["y", "z"]})
+        with pytest.raises(jaxrec.UnsuitableData, match="names a user"):
+            jaxrec.fit(name, jaxrec.load(bare.to_frame(), trust=strangers))
+
+
+@each_model
+def test_fold_in_serves_a_newcomer_or_is_refused(name, fitted, tiny_split):
+    model, rows = fitted(name), tiny_split[0].to_frame()
+    twin = rows.user.value_counts().index[0]
+    history = rows[rows.user == twin].assign(user="newcomer")
+    if registry.get(name).fold_in is None:
+        with pytest.raises(jaxrec.UserError, match="cannot fold"):
+            model.with_users(history)
+        return
+    grown = model.with_users(history)
+    listed = grown.recommend(["newcomer"], top=5)
+    assert listed.basis.tolist() == ["fold-in"] * 5
+    assert not set(listed.item) & set(history.item)
+    pd.testing.assert_frame_equal(grown.predict(tiny_split[1]), model.predict(tiny_split[1]))
+    items = rows.item.unique()
+    new, old = (grown.predict(pd.DataFrame({"user": user, "item": items})).prediction for user in ("newcomer", twin))
+    assert np.sqrt(np.mean((new - old) ** 2)) <= 0.75 * old.std() + 1e-6
