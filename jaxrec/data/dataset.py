@@ -16,6 +16,10 @@ class Links(NamedTuple):
     trustee: np.ndarray
     weight: np.ndarray
 
+    def to_frame(self, user_ids: pd.Index) -> pd.DataFrame:
+        truster, trustee = user_ids.take(self.truster), user_ids.take(self.trustee)
+        return pd.DataFrame({"truster": truster, "trustee": trustee, "weight": self.weight})
+
 
 def round_up(size: int, steps: int = 4) -> int:
     """The next of `steps` sizes in each doubling, so that similar inputs share one compiled program."""
@@ -165,3 +169,11 @@ class Dataset:
         known = {name: getattr(self, name) for name in ("rating", "timestamp", "review")}
         frame = frame.assign(**{name: column for name, column in known.items() if column is not None})
         return frame if self.context is None else frame.join(self.context)
+
+    def trust_frame(self) -> pd.DataFrame | None:
+        """The links as `truster, trustee, weight`, with ids as text."""
+        return None if self.trust is None else self.trust.to_frame(self.user_ids)
+
+    def item_frame(self) -> pd.DataFrame | None:
+        """The attributes, after a column of item ids."""
+        return None if self.items is None else pd.concat([pd.Series(self.item_ids, name="item"), self.items], axis=1)

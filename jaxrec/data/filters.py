@@ -37,5 +37,6 @@ def _reported(data: Dataset, kept: Dataset, what: str) -> Dataset:
         raise UserError(f"{what} leaves none of the {len(data):,} rows. Choose a lower value.")
     users = np.count_nonzero(data.user_counts) - np.count_nonzero(kept.user_counts)
     items = np.count_nonzero(data.item_counts) - np.count_nonzero(kept.item_counts)
-    note = f"{what} removed {len(data) - len(kept):,} of {len(data):,} rows, leaving none for {users:,} users and {items:,} items."
+    lost = f"{len(data) - len(kept):,} of {len(data):,} rows"
+    note = f"{what} removed {lost}, leaving none for {users:,} users and {items:,} items."
     return kept.compact().replace(notes=(*data.notes, note))

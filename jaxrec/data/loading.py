@@ -120,10 +120,7 @@ def read_links(source: Any, **options: Any) -> pd.DataFrame:
     """Distinct links as `truster, trustee, weight` with ids as text, less self-links and distrust."""
     raw = read_trust(source, ReadOptions.of(**options))
     ids, (truster, trustee) = unite(raw.truster, raw.trustee)
-    links, _ = clean_links(truster, trustee, raw.weight, len(ids))
-    return pd.DataFrame(
-        {"truster": ids.take(links.truster), "trustee": ids.take(links.trustee), "weight": links.weight}
-    )
+    return clean_links(truster, trustee, raw.weight, len(ids))[0].to_frame(ids)
 
 
 def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tuple[str, ...] = ()) -> _Rows:

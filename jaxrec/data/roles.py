@@ -19,12 +19,37 @@ def _with_ids(nouns: str) -> list[str]:
 _USER = ["user", *_with_ids("user reviewer customer member visitor client"), "uid", "username", "accountid"]
 _ITEM = ["item", *_with_ids("item movie product book artist song track app business game anime film article video")]
 _ITEM += ["iid", "asin", "parentasin", "isbn", "sku"]
-_RATING = "rating ratings overall stars starrating score bookrating userrating rate label click clicked".split()
-_TIME = "timestamp unixreviewtime time datetime date ts createdat ratedat reviewtime reviewdate ratingdate".split()
-_REVIEW = "review reviewtext reviewbody reviews text comment comments".split()
+_RATING = [
+    "rating",
+    "ratings",
+    "overall",
+    "stars",
+    "starrating",
+    "score",
+    "bookrating",
+    "userrating",
+    "rate",
+    "label",
+    "click",
+    "clicked",
+]
+_TIME = [
+    "timestamp",
+    "unixreviewtime",
+    "time",
+    "datetime",
+    "date",
+    "ts",
+    "createdat",
+    "ratedat",
+    "reviewtime",
+    "reviewdate",
+    "ratingdate",
+]
+_REVIEW = ["review", "reviewtext", "reviewbody", "reviews", "text", "comment", "comments"]
 _TRUSTER = [*_with_ids("truster trustor source follower"), "src", "from", "fromuser", "fromid", "user1", *_USER]
 _TRUSTEE = [*_with_ids("trustee target followee friend"), "dst", "to", "touser", "toid", "user2", "trusted", "followed"]
-_WEIGHT = "weight trust trustvalue trustrating strength sign value score rating".split()
+_WEIGHT = ["weight", "trust", "trustvalue", "trustrating", "strength", "sign", "value", "score", "rating"]
 
 
 class Kind(NamedTuple):

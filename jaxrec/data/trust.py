@@ -57,7 +57,7 @@ def _refuse_unnamed_weights(table: Table, found: dict[str, int]) -> None:
         counts_rows = len(numbers) == table.length > 2 and (np.diff(numbers) == 1).all()
         if (numbers <= 0).any() and not counts_rows:
             raise UserError(
-                f"{table.source}: column {shown(table.name(position))} has values of 0 or less, which may mean distrust."
+                f"{table.source}: column {shown(table.name(position))} has values of 0 or less, as distrust would."
                 " Use it with --trust_columns=weight=NAME, or leave it out with --trust_columns=weight=_"
             )
 

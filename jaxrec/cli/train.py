@@ -1,0 +1,36 @@
+"""usage: jaxrec train (--dataset=NAME | --ratings=FILE) [--model=NAME] [--set=key=value ...] --out=FILE
+
+Fits a model on every row, saves it as one file, and prints its settings.
+"""
+
+from absl import flags
+
+import jaxrec
+from jaxrec.cli.data_flags import define_data, load_data, require
+from jaxrec.cli.model_flags import define_plugin, define_settings, run_plugins, settings_of
+from jaxrec.cli.output import check_output, print_facts, say
+
+
+def define(args: flags.FlagValues) -> None:
+    flags.DEFINE_string("model", "auto", "A name from `jaxrec models`.", flag_values=args)
+    flags.DEFINE_string("out", None, "The file to save the model in.", flag_values=args)
+    define_settings(args)
+    flags.DEFINE_integer("seed", 0, "The same seed gives the same model on CPU.", flag_values=args)
+    flags.DEFINE_string("checkpoint", None, "A folder for progress; repeat a killed command to resume.", args)
+    flags.DEFINE_string("devices", None, "How many devices share the work, or `all`.", flag_values=args)
+    define_plugin(args)
+    define_data(args)
+
+
+def run(args: flags.FlagValues) -> None:
+    require(args, "out")
+    check_output(args, args.out)
+    if args.checkpoint is not None:
+        check_output(args, f"{args.checkpoint}/checkpoint")
+    settings, data = settings_of(args), load_data(args)
+    run_plugins(args)
+    choices = {name: args[name].value for name in ("seed", "task", "preset", "devices", "checkpoint")}
+    model = jaxrec.fit(args.model, data, **choices, **settings)
+    model.save(args.out)
+    print_facts(model.describe())
+    say(f"Saved {args.out}.")
