@@ -1,0 +1,1 @@
+"""Timings beside compiled peers. `python -m experiments.benchmarks` runs them."""
