@@ -1,0 +1,94 @@
+"""Each user's items (or each item's users) in flat arrays, read under `jit` as dense blocks or as capped lists."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import sparse
+
+from jaxrec.data.dataset import round_up
+from jaxrec.ops import noise
+
+Carry = TypeVar("Carry")
+
+_TILE = 16
+
+
+class Histories(NamedTuple):
+    """A sparse matrix. Row r's entries lie at `start[r]` to `start[r] + length[r]`, in order of column.
+
+    Attributes:
+        start: int32 (rows,).
+        length: int32 (rows,).
+        columns: int32 (entries,), padded with 0 to a rounded size.
+        values: float32 (entries,), padded likewise.
+    """
+
+    start: Any
+    length: Any
+    columns: Any
+    values: Any
+
+    @classmethod
+    def of(cls, row: np.ndarray, column: np.ndarray, n_rows: int, values: np.ndarray | None = None) -> Self:
+        """Lays out entries on the host. Values default to 1, and a repeated (row, column) gets their mean."""
+        shape = (n_rows, int(column.max(initial=0)) + 1)
+        matrix = sparse.csr_array((np.ones(len(row), np.float32), (row, column)), shape)
+        sums = matrix.data if values is None else sparse.csr_array((values, (row, column)), shape).data
+        spare, bounds = (0, round_up(matrix.nnz + 1) - matrix.nnz), matrix.indptr.astype(np.int32)
+        columns, means = np.pad(matrix.indices, spare).astype(np.int32), np.pad(sums / matrix.data, spare)
+        return cls(bounds[:-1], np.diff(bounds), columns, means.astype(np.float32))
+
+
+def each_tile(histories: Histories, rows: Array, visit: Callable[..., Carry], carry: Carry) -> Carry:
+    """Folds `visit(carry, owner (t,), entry (t, w), real (t, w))` over every entry of `rows`, in time that suits them.
+
+    `owner` is a position in `rows`, and `entry` indexes `columns` and `values`. The loop cannot be differentiated.
+    """
+    start, length = histories.start[rows], histories.length[rows]
+    tiles, at_once = (length + _TILE - 1) // _TILE, min(max(len(rows), 8), 512)
+    ends = jnp.cumsum(tiles)
+
+    def step(number: Array, carry: Carry) -> Carry:
+        tile = number * at_once + jnp.arange(at_once)
+        owner = jnp.minimum(jnp.searchsorted(ends, tile, side="right", method="scan_unrolled"), len(rows) - 1)
+        place = ((tile - ends[owner] + tiles[owner]) * _TILE)[:, None] + jnp.arange(_TILE)
+        real = place < length[owner, None]
+        return visit(carry, owner, jnp.where(real, start[owner, None] + place, 0), real)
+
+    return lax.fori_loop(0, (ends[-1] + at_once - 1) // at_once, step, carry)
+
+
+def dense(histories: Histories, rows: Array, width: int, fill: float = 0.0) -> Array:
+    """(len(rows), width): the values of some rows, and `fill` where they have no entry."""
+
+    def write(block: Array, owner: Array, entry: Array, real: Array) -> Array:
+        column = jnp.where(real, histories.columns[entry], width)
+        return block.at[owner[:, None], column].set(histories.values[entry], mode="drop")
+
+    return each_tile(histories, rows, write, jnp.full((len(rows), width), fill, jnp.float32))
+
+
+def times(histories: Histories, rows: Array, table: Array) -> Array:
+    """(len(rows), k): some rows of the matrix times `table` (columns, k)."""
+
+    def add(sums: Array, owner: Array, entry: Array, real: Array) -> Array:
+        weight = jnp.where(real, histories.values[entry], 0)
+        return sums.at[owner].add(jnp.einsum("tw,twk->tk", weight, table[histories.columns[entry]]))
+
+    return each_tile(histories, rows, add, jnp.zeros((len(rows), table.shape[1])))
+
+
+def padded(histories: Histories, rows: Array, cap: int, key: Array | None = None) -> tuple[Array, Array, Array]:
+    """Columns, values and a mask, each (len(rows), cap), with zeros in the padding.
+
+    A longer row gives `cap` evenly spaced entries. With a `key` they start at random, so that each has the same chance.
+    """
+    length, slot = histories.length[rows, None], jnp.arange(cap)
+    span = jnp.maximum(length, cap)
+    phase = 0 if key is None else noise.integers(key, length.shape, span)
+    place, real = slot * (span // cap) + (slot * (span % cap) + phase) // cap, slot < length
+    entry = jnp.where(real, histories.start[rows, None] + place, 0)
+    return jnp.where(real, histories.columns[entry], 0), jnp.where(real, histories.values[entry], 0), real
