@@ -120,6 +120,9 @@ class Model:
         vectors: `(config, params) -> (base, users, items)`, jitted, where the score is exactly `base[u] + users[u] ·
             items[i]`. It stands in for `score_items`, and lets top-k skip items too short to make a list.
         fold_in: `(config, params, newcomers) -> dict`: new rows for entries of `params["users"]`, on the host.
+            Under the key "shared" it may also give whole replacements for other entries of `params`.
+        item_similarity: `(config, params, item) -> (item_slots,)`, on the host, for a model with no item factors.
+            It serves `model.similar_items`, which leaves out items at 0.
         deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
         explain: `(config, params, user, item) -> {part: (kind, indices, weights)}`, on the host, where `kind` is
             "user", "item" or "feature" and says how to name the indices.
@@ -142,6 +145,7 @@ class Model:
     score_items: Callable[[Settings, Params, Query], jax.Array] | None = None
     vectors: Callable[[Settings, Params], tuple[jax.Array, jax.Array, jax.Array]] | None = None
     fold_in: Callable[[Settings, Params, Newcomers], Mapping[str, Any]] | None = None
+    item_similarity: Callable[[Settings, Params, int], np.ndarray] | None = None
     deviation: Callable[[Settings, Params, Query], jax.Array] | None = None
     explain: Callable[[Settings, Params, int, int], Mapping[str, tuple[str, Any, Any]]] | None = None
     describe: Callable[[Settings, Params], Mapping[str, Any]] | None = None

@@ -64,7 +64,7 @@ def _export_trust(config: Settings, graph: Graph, state: tuple[Array, Array]) ->
     z, w = state
     outward = graph.follow(z) * jax.lax.rsqrt(jnp.maximum(graph.out_degree, 1))[:, None]
     inward = graph.follow(w, backwards=True) * jax.lax.rsqrt(jnp.maximum(graph.in_degree, 1))[:, None]
-    offset, scale = outward + inward, 1.0
+    offset, scale = outward + inward, jnp.ones(())
     if config.scaled_offset:  # to a mean square length of 1 over linked users, so that one weight suits any graph
         scale = jax.lax.rsqrt(jnp.sum(offset**2) / jnp.sum(graph.neighbours.counts > 0) + 1e-12)
     return {"z": scale * z, "w": scale * w, "offset": scale * offset}

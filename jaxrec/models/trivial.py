@@ -61,7 +61,7 @@ def fit_biases(data: Dataset, reg: float | None = None, sweeps: int = 12) -> Bia
                 noise = (errors @ errors + 1e-6) / max(len(data) - sum(freedom), 1)
                 spread = np.sum((solved - centre) ** 2) + _PRIOR_IDS * noise / _FIRST_PENALTY
                 penalties[side] = noise * (freedom[side] + _PRIOR_IDS) / spread
-    return Biases(np.float32(biases[1]), np.float32(biases[0]), penalties[1], penalties[0])
+    return Biases(biases[1].astype(np.float32), biases[0].astype(np.float32), penalties[1], penalties[0])
 
 
 def _fit_bias(config: Settings, data: Dataset, earlier: Any) -> Params:

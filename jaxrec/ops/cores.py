@@ -5,12 +5,15 @@ So on CPU the work is cut into lanes, each a single-threaded compiled call from 
 """
 
 import concurrent.futures
+import contextlib
 import functools
+import importlib
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import threadpoolctl
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -25,8 +28,25 @@ def count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def jit_for_one_core(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    return jax.jit(function, compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}, **options)
+def jit_for_one_core(function: Callable[..., Any], *, gathers: bool = False, **options: Any) -> Callable[..., Any]:
+    """`jax.jit` for a lane. Code that mostly `gathers` rows runs a third faster with less optimising: the higher
+    levels turn plain copies into vector gathers."""
+    flags: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if gathers:
+        flags["xla_disable_hlo_passes"] += ",tree_reduction_rewriter"
+        flags["xla_backend_optimization_level"] = 1
+    return jax.jit(function, compiler_options=flags, **options)
+
+
+@functools.cache
+def _libraries() -> threadpoolctl.ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # JAX calls SciPy's LAPACK, which must be loaded to be found
+    return threadpoolctl.ThreadpoolController()
+
+
+def without_blas_threads() -> contextlib.AbstractContextManager:
+    """After even a tiny call, BLAS's idle threads spin on the cores that the lanes need."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 @functools.cache

@@ -25,6 +25,10 @@ class Block(NamedTuple):
 class Kernel(Protocol):
     """Gives each row a vector. It is hashable, and `shared` is whatever pytree it needs."""
 
+    @property
+    def k(self) -> int:
+        """The vector's length."""
+
     def whole(self, shared: Any, row: Array, block: Block) -> Array:
         """(height, k) for a block of whole rows."""
 
@@ -73,7 +77,7 @@ def _map_together(kernel: Kernel, rows: Rows, values: tuple[Any, ...], shared: A
 
 
 def _map_lane(kernel: Kernel, lane: Any, rows: Rows, values: tuple[Any, ...], shared: Any) -> Array:
-    """One lane's results: its slots, then its long rows. `shared.table` gives k."""
+    """One lane's results: its slots, then its long rows."""
     n_long = rows.long_row.shape[1]
 
     def read(group: int, number: Any) -> tuple[Array, Array, Block]:
@@ -102,7 +106,7 @@ def _map_lane(kernel: Kernel, lane: Any, rows: Rows, values: tuple[Any, ...], sh
         _, owner, block = read(-1, number)
         return jax.tree.map(lambda total, new: total.at[owner].add(new), sums, kernel.pieces(shared, block))
 
-    results = jnp.zeros((rows.slot_row.shape[1] + n_long, shared.table.shape[1]), jnp.float32)
+    results = jnp.zeros((rows.slot_row.shape[1] + n_long, kernel.k), jnp.float32)
     for group in range(len(rows.shapes) - bool(n_long)):
         results = lax.fori_loop(0, rows.plan[lane, group, 2], functools.partial(write_block, group), results)
     if n_long:
@@ -113,4 +117,4 @@ def _map_lane(kernel: Kernel, lane: Any, rows: Rows, values: tuple[Any, ...], sh
     return results
 
 
-_map_on_one_core = cores.jit_for_one_core(_map_lane, static_argnums=0)
+_map_on_one_core = cores.jit_for_one_core(_map_lane, gathers=True, static_argnums=0)

@@ -39,8 +39,8 @@ def make_graph(source: np.ndarray, target: np.ndarray, nodes: int) -> Graph:
     first[1:] = pair[1:] != pair[:-1]
     # A mutual link appears twice in a row: forward, then backward.
     is_out, is_in = tagged[first] & 1 == 0, tagged[np.roll(first, -1)] & 1 == 1
-    rows = group_rows(np.int32(pair[first] >> 32), pair[first].astype(np.int32), nodes, is_out, is_in)
-    return Graph(rows, *(np.float32(np.bincount(end, minlength=nodes)) for end in (source, target)))
+    rows = group_rows((pair[first] >> 32).astype(np.int32), pair[first].astype(np.int32), nodes, is_out, is_in)
+    return Graph(rows, *(np.bincount(end, minlength=nodes).astype(np.float32) for end in (source, target)))
 
 
 class _Search(NamedTuple):

@@ -17,6 +17,8 @@ from jaxrec.ops import cores
 from jaxrec.ops.sharding import device_count
 
 _LONGEST = 4096
+_SMALL = 150_000
+_PADDING_WORTH_A_WIDTH = 0.04
 _ENTRIES_FOR_A_CORE = 20_000
 
 
@@ -68,12 +70,19 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return positions
 
 
-def _widths(entries: int) -> np.ndarray:
-    """More widths mean less padding but a longer compile, which only larger data repays."""
-    if entries < (150_000 if cores.on_cpu() else 20_000_000):
+def _widths(lengths: np.ndarray, entries: int) -> np.ndarray:
+    """More widths mean less padding but a longer compile, which only larger data repays. `lengths` is sorted."""
+    if entries < (_SMALL if cores.on_cpu() else 100 * _SMALL):
         return 4 ** np.arange(1, 7)
-    powers = 2 ** np.arange(13)
-    return powers if entries < 600_000 or not cores.on_cpu() else np.union1d(powers, 3 * powers[4:10])
+    ladder = 2 ** np.arange(13)
+    if entries > 30 * _SMALL and cores.on_cpu():
+        ladder = np.union1d(ladder, 3 * ladder[3:11])
+    kept, placed = [], 0
+    for width, wider, fitting in zip(ladder, ladder[1:], np.searchsorted(lengths, ladder, "right"), strict=False):
+        if (fitting - placed) * (wider - width) > _PADDING_WORTH_A_WIDTH * entries:
+            kept.append(width)
+            placed = fitting
+    return np.union1d(kept, ladder[ladder >= min(lengths[-1], _LONGEST)]).astype(int)
 
 
 def _block_entries(entries: int) -> int:
@@ -95,7 +104,7 @@ def group_rows(row: np.ndarray, column: np.ndarray, n_rows: int, *values: np.nda
     lanes = lanes or lane_count(len(row))
     counts = np.bincount(row, minlength=n_rows).astype(np.int32)
     by_length = order_by(counts)[np.count_nonzero(counts == 0) :]
-    widths = _widths(len(row))
+    widths = _widths(counts[by_length], len(row))
     group_of = np.searchsorted(widths, counts[by_length])
     groups = [(int(widths[min(g, len(widths) - 1)]), by_length[group_of == g]) for g in np.unique(group_of)]
     shapes = tuple((max(1, _block_entries(len(row)) // max(width, 4)), width) for width, _ in groups)
@@ -108,7 +117,7 @@ def group_rows(row: np.ndarray, column: np.ndarray, n_rows: int, *values: np.nda
     heights, group_widths = np.array(shapes, np.int32).reshape(-1, 2).T
     sizes = np.stack([plan[..., 2] * heights * group_widths, plan[..., 2] * heights], axis=-1)
     plan[..., :2] = np.cumsum(sizes, axis=1) - sizes
-    coarse = 1 if len(row) < 150_000 else 4
+    coarse = 1 if len(row) < _SMALL else 4
     n_entries, n_slots = (round_up(int(size), coarse) for size in sizes.sum(axis=1).max(axis=0))
 
     slot_row, slot_length = np.zeros((2, lanes, n_slots), np.int32)

@@ -59,19 +59,24 @@ def solve_rows(
     Returns:
         (rows, k).
     """
-    shared = _Shared(table, penalty, offset, prior, start, _column_power(table) if steps else None)
-    return map_rows(_Ridge(steps), rows, (target, weight), shared, 0.0 if prior is None else prior)
+    wide, column_power = _widen(table) if steps else (table, None)
+    shared = _Shared(wide, penalty, offset, prior, start, column_power)
+    return map_rows(_Ridge(table.shape[1], steps), rows, (target, weight), shared, 0.0 if prior is None else prior)
 
 
 def sum_rows(rows: Rows, table: Array, weight: ArrayLike = 1.0) -> Array:
     """The sparse matrix times `table`: Σⱼ weightᵤⱼ·tableⱼ for each row u. Arguments are as for `solve_rows`."""
-    return map_rows(_Sum(), rows, (weight,), _Shared(table), 0.0)
+    return map_rows(_Sum(table.shape[1]), rows, (weight,), _Shared(_widen(table)[0]), 0.0)
 
 
 @jax.jit
-def _column_power(table: Array) -> Array:
-    sample = table[:: max(1, len(table) // 1024) | 1]
-    return jnp.mean(sample**2, axis=0)
+def _widen(table: Array) -> tuple[Array, Array]:
+    """The table with zero columns up to a whole number of SIMD vectors, and each column's mean square.
+
+    Products with 40 columns take less time than with 33, and with 32 a third less than with 31.
+    """
+    wide = jnp.pad(table, ((0, 0), (0, -table.shape[1] % 8)))
+    return wide, jnp.mean(wide[:: max(1, len(table) // 1024) | 1] ** 2, axis=0)
 
 
 def _entry_terms(shared: _Shared, block: Block) -> tuple[Array, Array, Array]:
@@ -81,41 +86,47 @@ def _entry_terms(shared: _Shared, block: Block) -> tuple[Array, Array, Array]:
     return take(shared.table, block.columns), target - shift, jnp.where(block.real, weight, 0)
 
 
-def _row_terms(shared: _Shared, row: Array) -> list[Array]:
-    """The penalty and prior of some rows, both (rows, k)."""
-    terms = (shared.penalty, 0.0 if shared.prior is None else shared.prior)
-    shape = (len(row), shared.table.shape[1])
-    return [jnp.broadcast_to(take(term, row) if jnp.ndim(term) == 2 else term, shape) for term in terms]
-
-
 @dataclasses.dataclass(frozen=True)
 class _Ridge:
+    k: int
     steps: int
 
     def whole(self, shared: _Shared, row: Array, block: Block) -> Array:
-        problem = ridge.Problem(*_entry_terms(shared, block), *_row_terms(shared, row))
-        _, width, k = problem.design.shape
+        problem = ridge.Problem(*_entry_terms(shared, block), *self._penalty_and_prior(shared, row))
+        width = block.columns.shape[1]
         if not self.steps or width <= _DUAL_BEATS_STEPS_UP_TO:
-            return jax.vmap(ridge.dual if width < k else ridge.primal)(problem)
+            return jax.vmap(ridge.dual if width < self.k else ridge.primal)(problem)[:, : self.k]
         assert shared.column_power is not None
         solver = functools.partial(ridge.conjugate_gradients, column_power=shared.column_power, steps=self.steps)
-        return jax.vmap(solver)(problem, problem.prior if shared.start is None else take(shared.start, row))
+        start = problem.prior if shared.start is None else self._of_rows(shared, shared.start, row)
+        return jax.vmap(solver)(problem, start)[:, : self.k]
 
     def pieces(self, shared: _Shared, block: Block) -> tuple[Array, Array]:
         return jax.vmap(ridge.normal_equations)(*_entry_terms(shared, block))
 
     def joined(self, shared: _Shared, row: Array, sums: tuple[Array, Array]) -> Array:
-        return jax.vmap(ridge.from_normal_equations)(*sums, *_row_terms(shared, row))
+        return jax.vmap(ridge.from_normal_equations)(*sums, *self._penalty_and_prior(shared, row))[:, : self.k]
+
+    def _penalty_and_prior(self, shared: _Shared, row: Array) -> tuple[Array, Array]:
+        prior = 0.0 if shared.prior is None else shared.prior
+        return self._of_rows(shared, shared.penalty, row, padding=1), self._of_rows(shared, prior, row)
+
+    def _of_rows(self, shared: _Shared, term: Any, row: Array, padding: float = 0) -> Array:
+        """A term's values for some rows, as wide as the table."""
+        values = jnp.broadcast_to(take(term, row) if jnp.ndim(term) == 2 else term, (len(row), self.k))
+        return jnp.pad(values, ((0, 0), (0, shared.table.shape[1] - self.k)), constant_values=padding)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Sum:
+    k: int
+
     def whole(self, shared: _Shared, row: Array, block: Block) -> Array:
         return self.pieces(shared, block)
 
     def pieces(self, shared: _Shared, block: Block) -> Array:
         weight = jnp.where(block.real, block.values[0], 0)
-        return ridge.product("bnk,bn->bk", take(shared.table, block.columns), weight)
+        return ridge.product("bnk,bn->bk", take(shared.table, block.columns), weight)[:, : self.k]
 
     def joined(self, shared: _Shared, row: Array, sums: Array) -> Array:
         return sums

@@ -179,11 +179,16 @@ class Fitted:
         return pd.DataFrame({"rank": np.arange(len(friends)) + 1, "friend": self.user_ids.take(friends)})
 
     def similar_items(self, item: Any, top: int = 10) -> pd.DataFrame:
-        """`rank, item, similarity`: the training items whose vectors are nearest to `item`'s, by cosine."""
-        vectors, index = np.asarray(self._table("items", "factors", "has no item vectors")), self._index("item", item)
-        lengths = np.linalg.norm(vectors, axis=1)
-        cosine = vectors @ vectors[index] / np.maximum(lengths * lengths[index], 1e-30)
-        others = np.setdiff1d(np.flatnonzero(self.scorer.popularity), index)
+        """`rank, item, similarity`: the training items nearest to `item`, by cosine."""
+        scorer, index = self.scorer, self._index("item", item)
+        others = np.setdiff1d(np.flatnonzero(scorer.popularity), index)
+        if scorer.model.item_similarity is not None:
+            cosine = scorer.model.item_similarity(scorer.config, jax.device_get(scorer.params), index)
+            others = others[cosine[others] > 0]
+        else:
+            vectors = np.asarray(self._table("items", "factors", "has no item vectors"))
+            lengths = np.linalg.norm(vectors, axis=1)
+            cosine = vectors @ vectors[index] / np.maximum(lengths * lengths[index], 1e-30)
         best = others[np.argsort(-cosine[others], kind="stable")[:top]]
         return pd.DataFrame({"rank": np.arange(len(best)) + 1, "item": self.item_ids[best], "similarity": cosine[best]})
 

@@ -62,10 +62,12 @@ def fold_in(
     newcomers = Newcomers(users, owner, query, columns["rating"], _touching(links or _NO_LINKS, users))
     params = jax.tree.map(np.asarray, scorer.params)
     params["users"] = jax.tree.map(lambda table: _grow(table, known_before, len(user_ids)), params["users"])
-    _write_rows(params["users"], users, scorer.model.fold_in(scorer.config, params, newcomers))
+    found = dict(scorer.model.fold_in(scorer.config, params, newcomers))
+    shared = found.pop("shared", {})
+    _write_rows(params["users"], users, found)
     scorer = dataclasses.replace(
         scorer,
-        params=scorer.params | {"users": jax.device_put(params["users"])},
+        params=scorer.params | jax.device_put(shared | {"users": params["users"]}),
         history=scorer.history.replacing(users, np.bincount(owner, minlength=len(users)), columns, user_slots),
     )
     return Folded(scorer, user_ids, links, users)

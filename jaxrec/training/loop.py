@@ -136,8 +136,9 @@ class Loop:
         started = time.perf_counter()
         with runtime.using(self.mesh):
             if stage.threaded and self.mesh is None and cores.on_cpu():
-                state, info = stage.step(config, inputs, state, _key(words, epoch))
-                broken = _has_nan(state)
+                with cores.without_blas_threads():
+                    state, info = stage.step(config, inputs, state, _key(words, epoch))
+                    broken = _has_nan(state).block_until_ready()
             else:
                 state, info, broken = _step(stage.step, config, inputs, state, words, epoch)
         point = {name: float(value) for name, value in info.items()}

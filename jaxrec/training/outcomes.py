@@ -35,9 +35,9 @@ class Rankings(NamedTuple):
     catalogue: int
 
     def metrics(self, cutoffs: Sequence[int] = (10,)) -> dict[str, float]:
-        values = {}
+        values: dict[str, float] = {}
         for cutoff in cutoffs:
-            listed = np.count_nonzero(np.bincount(self.items[:, :cutoff].ravel() + 1)[1:])
+            listed = int(np.count_nonzero(np.bincount(self.items[:, :cutoff].ravel() + 1)[1:]))
             values |= metrics.ranking_metrics(self.hits, self.relevant, cutoff)
             values[f"coverage@{cutoff}"] = listed / self.catalogue
         return values
@@ -55,4 +55,6 @@ def rankings(scorer: Scorer, user: np.ndarray, item: np.ndarray, k: int) -> Rank
     items = scorer.lists(scorer.ask_for(users), k).items
     listed = users[:, None] << 32 | items
     hits = (items >= 0) & (pairs[np.minimum(np.searchsorted(pairs, listed), len(pairs) - 1)] == listed)
-    return Rankings(users, items, hits, relevant, scorer.history.length[users], np.count_nonzero(scorer.popularity))
+    return Rankings(
+        users, items, hits, relevant, scorer.history.length[users], int(np.count_nonzero(scorer.popularity))
+    )

@@ -11,7 +11,7 @@ from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.models.config import configure, suggest
 from jaxrec.models.contract import TASKS, Model
 
-_FIELDS = {"trust": "trust", "reviews": "review", "items": "items", "context": "context", "timestamps": "timestamp"}
+INPUTS = {"trust": "trust", "reviews": "review", "items": "items", "context": "context", "timestamps": "timestamp"}
 _HOW_TO_GIVE = {
     "trust": "trust links. Give them with trust= or --trust",
     "reviews": "reviews. Give them in a column named review",
@@ -55,12 +55,12 @@ def training_data(model: Model, config: Any, task: str, data: Dataset) -> Datase
             _require(model, need, data)
     if task == "ranking" and data.task == "click":
         data = data.rows(data.labels > 0).replace(rating=None)
-    data = data.replace(**{field: None for name, field in _FIELDS.items() if name not in model.uses})
+    data = data.replace(**{field: None for name, field in INPUTS.items() if name not in model.uses})
     return _scramble_items(data.compact())
 
 
 def _require(model: Model, need: str, data: Dataset) -> None:
-    if getattr(data, _FIELDS[need]) is None:
+    if getattr(data, INPUTS[need]) is None:
         raise UnsuitableData(f"{model.name} needs {_HOW_TO_GIVE[need]}.")
     if need == "trust" and data.trust is not None:
         rated = data.user_counts > 0

@@ -87,7 +87,13 @@ class Scorer:
         scale = (float(data.labels.min()), float(data.labels.max()))
         history = History.of(data.user, data.user_counts, columns)
         return cls(
-            model, config, jax.device_put(params), scale, np.float32(data.item_counts / len(data)), history, coder
+            model,
+            config,
+            jax.device_put(params),
+            scale,
+            (data.item_counts / len(data)).astype(np.float32),
+            history,
+            coder,
         )
 
     @property

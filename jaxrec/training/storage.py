@@ -25,7 +25,7 @@ Tree = dict[str, Any]
 
 
 def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
-    flat = {}
+    flat: Tree = {}
     for name, value in tree.items():
         flat |= _flatten(value, f"{prefix}{name}/") if isinstance(value, Mapping) else {prefix + name: value}
     return flat
