@@ -120,10 +120,13 @@ class Model:
         vectors: `(config, params) -> (base, users, items)`, jitted, where the score is exactly `base[u] + users[u] ·
             items[i]`. It stands in for `score_items`, and lets top-k skip items too short to make a list.
         fold_in: `(config, params, newcomers) -> dict`: new rows for entries of `params["users"]`, on the host.
+            Under "shared" it may also give whole entries of `params` to replace, such as a sparse table over users.
             Under the key "shared" it may also give whole replacements for other entries of `params`.
         item_similarity: `(config, params, item) -> (item_slots,)`, on the host, for a model with no item factors.
             It serves `model.similar_items`, which leaves out items at 0.
         deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
+        reach: `(config, params, share) -> float`, on the host: how many deviations either side of a prediction hold
+            that share of the labels. The default is the normal distribution's.
         explain: `(config, params, user, item) -> {part: (kind, indices, weights)}`, on the host, where `kind` is
             "user", "item" or "feature" and says how to name the indices.
         describe: `(config, params) -> dict` of what the fit learnt that a user should know, such as a part's weight.
@@ -147,6 +150,7 @@ class Model:
     fold_in: Callable[[Settings, Params, Newcomers], Mapping[str, Any]] | None = None
     item_similarity: Callable[[Settings, Params, int], np.ndarray] | None = None
     deviation: Callable[[Settings, Params, Query], jax.Array] | None = None
+    reach: Callable[[Settings, Params, float], float] | None = None
     explain: Callable[[Settings, Params, int, int], Mapping[str, tuple[str, Any, Any]]] | None = None
     describe: Callable[[Settings, Params], Mapping[str, Any]] | None = None
     uses: tuple[str, ...] = ()
