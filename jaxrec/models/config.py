@@ -29,6 +29,10 @@ class Range(NamedTuple):
     log: bool = False
 
 
+class Ladder(tuple):
+    """Choices with one best value: validation climbs from the first, then descends, only while the score improves."""
+
+
 def bounded(default: Any, low: float = 0, high: float = math.inf) -> Any:
     """A numeric config field that must lie in [low, high]. Any other number must only not be negative."""
     return dataclasses.field(default=default, metadata={"bounds": (low, high)})

@@ -121,7 +121,6 @@ class Model:
             items[i]`. It stands in for `score_items`, and lets top-k skip items too short to make a list.
         fold_in: `(config, params, newcomers) -> dict`: new rows for entries of `params["users"]`, on the host.
             Under "shared" it may also give whole entries of `params` to replace, such as a sparse table over users.
-            Under the key "shared" it may also give whole replacements for other entries of `params`.
         item_similarity: `(config, params, item) -> (item_slots,)`, on the host, for a model with no item factors.
             It serves `model.similar_items`, which leaves out items at 0.
         deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
@@ -135,7 +134,7 @@ class Model:
         presets: named sets of changes to `config`, such as "paper".
         task_defaults: changes to `config` for a task, applied before a preset.
         choices: for each field that may be None, the values that validation rows choose among. The first is the
-            starting point, and is used where there are too few rows to validate.
+            starting point, and is used where there are too few rows to validate. A `Ladder` tries fewer of them.
         space: what `tune` searches: a `Range` or a sequence of values for each field.
     """
 

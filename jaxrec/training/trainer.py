@@ -12,7 +12,7 @@ import numpy as np
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.splits import holdout_mask
 from jaxrec.errors import Diverged
-from jaxrec.models.config import Settings, configure
+from jaxrec.models.config import Ladder, Settings, configure
 from jaxrec.models.contract import Model, Params, Query, Stage
 from jaxrec.ops import metrics
 from jaxrec.training import outcomes
@@ -55,6 +55,13 @@ def first_choices(model: Model, config: Any) -> Any:
     return configure(config, {name: values[0] for name, values in open_choices(model, config).items()})
 
 
+def _paths(values: Any) -> list[list[Any]]:
+    """Runs of values to try after the first. Each run is followed until a value does no better."""
+    if not isinstance(values, Ladder):
+        return [[value] for value in values[1:]]
+    return [sorted(v for v in values if v > values[0]), sorted((v for v in values if v < values[0]), reverse=True)]
+
+
 def wants_validation(model: Model, config: Any, task: str) -> bool:
     stages = stages_of(model, first_choices(model, config), task)
     return bool(open_choices(model, config) or any(stage.stops_early and config.patience for stage in stages))
@@ -90,9 +97,14 @@ class Trainer:
         """Settles each open choice in turn by the validation rows, and returns the best run."""
         best = self.run(first_choices(self.model, config))
         for name, values in open_choices(self.model, config).items():
-            for value in values[1:]:
-                run = self.run(configure(best.config, {name: value}))
-                best = run if self.loss(run.value) < self.loss(best.value) else best
+            for path in _paths(values):
+                if isinstance(values, Ladder) and getattr(best.config, name) != values[0]:
+                    break
+                for value in path:
+                    run = self.run(configure(best.config, {name: value}))
+                    if not self.loss(run.value) < self.loss(best.value):
+                        break
+                    best = run
         return best
 
     def run(self, config: Any, stops: Mapping[str, int] | None = None) -> Run:
