@@ -24,6 +24,10 @@ from jaxrec.training.scoring import Scorer
 _ROWS_IN_A_PAGE = 1 << 20
 
 
+def _normal_reach(config: Any, params: Any, share: float) -> float:
+    return statistics.NormalDist().inv_cdf((1 + share) / 2)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fitted:
     """What `fit` and `restore` return. It never changes; `with_users` makes a new one.
@@ -100,7 +104,7 @@ class Fitted:
         table["basis"] = self._basis(query.user, query.item)
         if scorer.model.deviation is not None and self.task != "ranking":
             table["deviation"] = scorer.each_pair(scorer.model.deviation, query).astype(np.float64)
-            reach = statistics.NormalDist().inv_cdf((1 + interval) / 2) * table["deviation"]
+            reach = table["deviation"] * (scorer.model.reach or _normal_reach)(scorer.config, scorer.params, interval)
             table["lower"], table["upper"] = scorer.clip(prediction - reach), scorer.clip(prediction + reach)
         return pd.DataFrame(table)
 
