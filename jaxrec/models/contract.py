@@ -132,6 +132,8 @@ class Model:
         needs: those of `uses` that it is refused without, unless a config field such as `trust_weight` is 0.
         presets: named sets of changes to `config`, such as "paper".
         task_defaults: changes to `config` for a task, applied before a preset.
+        settle: `(config, data) -> changes`, on the host before training: the settings that the data itself decides,
+            such as a weight of 0 on an input that it lacks.
         choices: for each field that may be None, the values that validation rows choose among. The first is the
             starting point, and is used where there are too few rows to validate. A `Ladder` tries fewer of them.
         space: what `tune` searches: a `Range` or a sequence of values for each field.
@@ -155,5 +157,6 @@ class Model:
     needs: tuple[str, ...] = ()
     presets: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     task_defaults: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    settle: Callable[[Settings, Dataset], Mapping[str, Any]] | None = None
     choices: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     space: Mapping[str, Range | Sequence[Any]] = dataclasses.field(default_factory=dict)

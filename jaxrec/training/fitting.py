@@ -14,7 +14,7 @@ from jaxrec.data.loading import load
 from jaxrec.errors import UserError
 from jaxrec.files import PathLike
 from jaxrec.models import registry
-from jaxrec.models.config import Settings
+from jaxrec.models.config import Settings, configure
 from jaxrec.models.contract import Model
 from jaxrec.ops import metrics
 from jaxrec.training import preparing, runtime
@@ -99,6 +99,8 @@ def make_trainer(
     loop = Loop(
         model.name, preparing.training_data(model, config, task, data), int(seed), runtime.mesh_of(devices), progress
     )
+    if model.settle is not None:
+        config = configure(config, model.settle(Settings.of(config, task), loop.data))
     return Trainer(model, task, loop, None if folder is None else Path(folder)), config
 
 
