@@ -2,13 +2,13 @@
 
 Prediction: μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ), with μ and σ the ratings' mean and deviation.
 Objective: the squared error in units of σ, plus (reg + reg_per_rating × count)·‖p‖² for each user and item, plus
-bias_reg·(b − the side's mean bias)² for each bias.
+bias_reg·(b − the side's mean bias)² for each bias. By default each side's bias_reg is estimated from the data.
 Update: every user's factors and bias together given the items, then the reverse.
 An unknown user or item has zero factors and the mean bias.
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,7 +17,6 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Params, Stage
-from jaxrec.models.factors import Ratings
 
 Tables = tuple[Array, Array]
 
@@ -26,29 +25,35 @@ Tables = tuple[Array, Array]
 class Config:
     rank: int = 32
     epochs: int = 10
-    reg: float = 12.0
+    reg: float = 11.0
     reg_per_rating: float = 0.02
-    bias_reg: float = 4.0
+    bias_reg: float | None = None
     solver_steps: int = bounded(2, high=32)
 
 
-def _prepare(config: Settings, data: Dataset, earlier: Any) -> Ratings:
-    return factors.group_ratings(data)
+class Inputs(NamedTuple):
+    ratings: factors.Ratings
+    user_bias_penalty: Any
+    item_bias_penalty: Any
 
 
-def _init(config: Settings, ratings: Ratings, key: Array) -> Tables:
-    users = jnp.zeros((len(ratings.by_user.counts), config.rank + 1))
-    return users, factors.random_table(key, ratings.by_item.counts, config.rank)
+def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
+    return Inputs(factors.group_ratings(data), *factors.bias_penalties(config, data))
 
 
-def _step(config: Settings, ratings: Ratings, tables: Tables, key: Array) -> tuple[Tables, Info]:
-    users = factors.solve_side(config, ratings.by_user, *tables)
-    items = factors.solve_side(config, ratings.by_item, tables[1], users)
-    return (users, items), factors.training_error(ratings, users, items)
+def _init(config: Settings, inputs: Inputs, key: Array) -> Tables:
+    users = jnp.zeros((len(inputs.ratings.by_user.counts), config.rank + 1))
+    return users, factors.random_table(key, inputs.ratings.by_item.counts, config.rank)
 
 
-def _export(config: Settings, ratings: Ratings, tables: Tables) -> Params:
-    return factors.to_params(ratings, *tables)
+def _step(config: Settings, inputs: Inputs, tables: Tables, key: Array) -> tuple[Tables, Info]:
+    users = factors.solve_side(config, inputs.ratings.by_user, *tables, inputs.user_bias_penalty)
+    items = factors.solve_side(config, inputs.ratings.by_item, tables[1], users, inputs.item_bias_penalty)
+    return (users, items), factors.training_error(inputs.ratings, users, items)
+
+
+def _export(config: Settings, inputs: Inputs, tables: Tables) -> Params:
+    return factors.to_params(inputs.ratings, *tables) | {"bias_penalty": inputs.user_bias_penalty}
 
 
 ALS = Model(
@@ -63,7 +68,6 @@ ALS = Model(
     space={
         "reg": Range(2.0, 60.0, log=True),
         "reg_per_rating": Range(0.0, 0.12),
-        "bias_reg": Range(1.0, 20.0, log=True),
     },
 )
 MODELS = (ALS,)

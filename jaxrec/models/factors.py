@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.models.biases import fit_biases
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params, Query
 from jaxrec.ops import noise
@@ -20,6 +21,7 @@ from jaxrec.ops.rows import Rows, group_both
 from jaxrec.ops.solve import solve_rows
 
 _SAMPLE = 4096
+_ROWS_FOR_BIAS_PENALTIES = 150_000
 SMALLEST_PENALTY = 1e-6
 
 
@@ -55,35 +57,49 @@ def group_ratings(data: Dataset, *, standardise: bool = True, also: tuple[np.nda
     return kept[standardise]
 
 
+def bias_penalties(config: Settings, data: Dataset) -> np.ndarray:
+    """The users' and the items': `bias_reg`, or if that is None, estimates from a sample of the rows."""
+    if config.bias_reg is not None:
+        return np.full(2, config.bias_reg, np.float32)
+    # A multiplicative hash, since every n-th row of a sorted file would sample each user unevenly.
+    count = min(len(data), _ROWS_FOR_BIAS_PENALTIES)
+    picks = np.sort(np.arange(count) * 2_654_435_761 % len(data))
+    sample = Dataset(data.user_ids, data.item_ids, data.user[picks], data.item[picks], data.labels[picks])
+    mean, scale = mean_and_scale(sample)
+    return fit_biases(sample, (sample.labels - mean) / scale).penalties
+
+
 def random_table(key: Array, counts: Array, rank: int, size: float = 0.1) -> Array:
     """Small random factors and a zero bias for each row with data; zeros for the rest."""
     return jnp.pad(size * noise.normal(key, (len(counts), rank)) * (counts[:, None] > 0), ((0, 0), (0, 1)))
 
 
-def penalties(config: Settings, counts: Any, rank: int, xp: Any = jnp) -> Any:
-    """(rows, rank + 1): `reg + reg_per_rating × count` on each factor, and `bias_reg` on the bias."""
+def penalties(config: Settings, counts: Any, bias_penalty: Any, xp: Any = jnp) -> Any:
+    """(rows, rank + 1): `reg + reg_per_rating × count` on each factor, and then the bias's."""
     on_factors = config.reg + config.reg_per_rating * counts[:, None]
-    return xp.maximum(xp.where(xp.arange(rank + 1) < rank, on_factors, config.bias_reg), SMALLEST_PENALTY)
+    return xp.maximum(xp.where(xp.arange(config.rank + 1) < config.rank, on_factors, bias_penalty), SMALLEST_PENALTY)
 
 
 @jax.jit
-def _against(config: Settings, counts: Array, own: Array, other: Array, prior: Any) -> dict[str, Array]:
+def _against(
+    config: Settings, counts: Array, own: Array, other: Array, bias_penalty: Array, prior: Any
+) -> dict[str, Array]:
     rank = own.shape[1] - 1
     usual_bias = jnp.sum(jnp.where(counts > 0, own[:, -1], 0)) / jnp.sum(counts > 0)
     prior = prior + jnp.where(jnp.arange(rank + 1) == rank, usual_bias, 0)
-    penalty = penalties(config, counts, rank)
+    penalty = penalties(config, counts, bias_penalty)
     return {"table": other.at[:, -1].set(1), "offset": other[:, -1], "penalty": penalty, "prior": prior}
 
 
-def solve_side(config: Settings, rows: Rows, own: Array, other: Array, *, weight: Any = 1.0, prior: Any = 0.0) -> Array:
-    """One side's factors and biases given the other's. `weight` and `prior` are as for `solve_rows`.
+def solve_side(config: Settings, rows: Rows, own: Array, other: Array, bias_penalty: Array, prior: Any = 0.0) -> Array:
+    """One side's factors and biases given the other's. `prior` broadcasts to `own`.
 
     Biases shrink towards their own mean, which a row with no data also gets: the typical user or item is far from
     the mean of all ratings where a few have most of them.
-    The config has `reg`, `reg_per_rating`, `bias_reg` and `solver_steps`.
+    The config has `rank`, `reg`, `reg_per_rating` and `solver_steps`.
     """
-    terms = _against(config, rows.counts, own, other, prior)
-    return solve_rows(rows, target=rows.values[0], weight=weight, start=own, steps=config.solver_steps, **terms)
+    terms = _against(config, rows.counts, own, other, bias_penalty, prior)
+    return solve_rows(rows, target=rows.values[0], start=own, steps=config.solver_steps, **terms)
 
 
 def to_params(ratings: Ratings, users: Array, items: Array) -> Params:
@@ -147,7 +163,9 @@ def fold_in(
     items, item = params["items"], newcomers.rows.item
     design = np.column_stack([items["factors"][item], np.full(len(item), biases)])
     target = (newcomers.rating - params["mean"]) / params["scale"] - items["bias"][item]
-    penalty = penalties(config, np.bincount(newcomers.owner, minlength=len(newcomers.users)), design.shape[1] - 1, np)
+    penalty = penalties(
+        config, np.bincount(newcomers.owner, minlength=len(newcomers.users)), params["bias_penalty"], np
+    )
     prior = prior + np.append(np.zeros(design.shape[1] - 1), params["users"]["bias"][-1])
     solved = solve_on_host(newcomers.owner, design, target, penalty, prior)
     return {"factors": solved[:, :-1], "bias": solved[:, -1]}

@@ -32,10 +32,10 @@ class Config:
 
     rank: int = 30
     epochs: int = 8
-    reg: float = 12.0
+    reg: float = 11.0
     reg_per_rating: float = 0.02
     biases: bool = True
-    bias_reg: float = 4.0
+    bias_reg: float | None = None
     exact_step: bool = True
     random_layers: bool = False
     solver_steps: int = bounded(2, high=32)
@@ -43,7 +43,7 @@ class Config:
     scaled_offset: bool = True
     trust_reg: float = 0.047
     trust_ridge: float = bounded(0.1, low=1e-6)
-    trust_epochs: int = bounded(6, low=1)
+    trust_epochs: int = bounded(4, low=1)
 
 
 def _prepare_trust(config: Settings, data: Dataset, earlier: Any) -> Graph:
@@ -74,6 +74,8 @@ class Inputs(NamedTuple):
     ratings: factors.Ratings
     offset: Any  # (users, rank + 1), with no bias
     trust: dict[str, Any]
+    user_bias_penalty: Any
+    item_bias_penalty: Any
 
 
 class State(NamedTuple):
@@ -87,7 +89,12 @@ class State(NamedTuple):
 def _prepare(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
     trust = {name: config.trust_weight * np.asarray(table) for name, table in earlier.get("trust", {}).items()}
     offset = trust.pop("offset", np.zeros((data.user_slots, config.rank), np.float32))
-    return Inputs(factors.group_ratings(data, standardise=config.biases), np.pad(offset, ((0, 0), (0, 1))), trust)
+    return Inputs(
+        factors.group_ratings(data, standardise=config.biases),
+        np.pad(offset, ((0, 0), (0, 1))),
+        trust,
+        *factors.bias_penalties(config, data),
+    )
 
 
 def _layer(config: Settings, inputs: Inputs, projected: Array, key: Array) -> Array:
@@ -111,27 +118,30 @@ def _next_layer(config: Settings, inputs: Inputs, users: Array, key: Array) -> A
     return _layer(config, inputs, (users - inputs.offset)[:, :-1] @ weights, bias_key).at[:, -1].set(users[:, -1])
 
 
-def _solve_side(config: Settings, rows: Any, own: Array, other: Array, prior: Any = None) -> Array:
+def _solve_side(config: Settings, rows: Any, own: Array, other: Array, bias_penalty: Array, prior: Any = None) -> Array:
     if config.biases:
-        return factors.solve_side(config, rows, own, other, prior=0.0 if prior is None else prior)
-    penalty = factors.penalties(config, rows.counts, config.rank)  # both bias columns are 0, and so stay 0
+        return factors.solve_side(config, rows, own, other, bias_penalty, 0.0 if prior is None else prior)
+    penalty = factors.penalties(config, rows.counts, bias_penalty)  # both bias columns are 0, and so stay 0
     return solve_rows(rows, other, rows.values[0], penalty, prior=prior, start=own, steps=config.solver_steps)
 
 
 def _step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[State, Info]:
     ratings = inputs.ratings
-    items = _solve_side(config, ratings.by_item, state.items, state.entering)
+    items = _solve_side(config, ratings.by_item, state.items, state.entering, inputs.item_bias_penalty)
     if config.exact_step:
-        users = _solve_side(config, ratings.by_user, state.entering, items, inputs.offset)
+        users = _solve_side(config, ratings.by_user, state.entering, items, inputs.user_bias_penalty, inputs.offset)
     else:  # as printed, the users' step ignores the offset that is then added to it
-        users = _solve_side(config, ratings.by_user, state.entering - inputs.offset, items) + inputs.offset
+        users = (
+            _solve_side(config, ratings.by_user, state.entering - inputs.offset, items, inputs.user_bias_penalty)
+            + inputs.offset
+        )
     entering = _next_layer(config, inputs, users, key) if config.random_layers else users
     return State(entering, users, items), factors.training_error(ratings, users, items)
 
 
 def _export(config: Settings, inputs: Inputs, state: State) -> Params:
     params = factors.to_params(inputs.ratings, state.users, state.items)
-    return params | {"users": params["users"] | inputs.trust}
+    return params | {"users": params["users"] | inputs.trust, "bias_penalty": inputs.user_bias_penalty}
 
 
 def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
@@ -185,7 +195,6 @@ NN_MF_TR = Model(
     space={
         "reg": Range(2.0, 60.0, log=True),
         "reg_per_rating": Range(0.0, 0.12),
-        "bias_reg": Range(1.0, 20.0, log=True),
         "trust_weight": Range(0.02, 1.0, log=True),
     },
 )

@@ -1,7 +1,7 @@
 """The baselines that any model must beat: the mean, biases alone, and popularity."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,11 +9,9 @@ from jax import Array
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors
+from jaxrec.models.biases import fit_biases
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage
-
-_FIRST_PENALTY = 4.0
-_PRIOR_IDS = 5  # the first penalty counts as evidence from this many ids, which steadies tiny data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,48 +24,13 @@ class BiasConfig:
     """With `reg` at None, each side's penalty is estimated from the training rows."""
 
     reg: float | None = bounded(None, low=1e-6)
-    epochs: int = bounded(12, 1, 1000)
-
-
-class Biases(NamedTuple):
-    """In units of the ratings' deviation, around their mean. An id with no rows has its side's mean bias."""
-
-    users: np.ndarray
-    items: np.ndarray
-    user_penalty: float
-    item_penalty: float
-
-
-def fit_biases(data: Dataset, reg: float | None = None, sweeps: int = 12) -> Biases:
-    """Minimises the squared error plus a penalty on each bias's distance from its side's mean.
-
-    Without `reg`, a side's penalty is the noise variance over that side's variance, both by MacKay's fixed-point rule.
-    Two sums a sweep are quicker in NumPy than a compile would be.
-    """
-    mean, scale = factors.mean_and_scale(data)
-    errors = (data.labels - mean) / scale
-    sides = ((data.item, data.item_counts), (data.user, data.user_counts))
-    biases, penalties = [np.zeros(len(counts)) for _, counts in sides], [reg or _FIRST_PENALTY] * 2
-    freedom = [0.0, 0.0]
-    for sweep in range(sweeps):
-        for side, (index, counts) in enumerate(sides):
-            sums, shrunk = np.bincount(index, errors, len(counts)) + counts * biases[side], counts + penalties[side]
-            freedom[side] = np.sum(counts / shrunk)
-            centre = np.sum(sums / shrunk) / freedom[side]
-            solved = (sums + penalties[side] * centre) / shrunk
-            errors -= (solved - biases[side])[index]
-            biases[side] = solved
-            if reg is None and 0 < sweep < sweeps - 1:
-                noise = (errors @ errors + 1e-6) / max(len(data) - sum(freedom), 1)
-                spread = np.sum((solved - centre) ** 2) + _PRIOR_IDS * noise / _FIRST_PENALTY
-                penalties[side] = noise * (freedom[side] + _PRIOR_IDS) / spread
-    return Biases(biases[1].astype(np.float32), biases[0].astype(np.float32), penalties[1], penalties[0])
 
 
 def _fit_bias(config: Settings, data: Dataset, earlier: Any) -> Params:
-    (mean, scale), fit = factors.mean_and_scale(data), fit_biases(data, config.reg, config.epochs)
+    mean, scale = factors.mean_and_scale(data)
+    fit = fit_biases(data, (data.labels - mean) / scale, None if config.reg is None else (config.reg, config.reg))
     sides = {"users": {"bias": fit.users}, "items": {"bias": fit.items}}
-    return {"mean": mean, "scale": scale, "user_penalty": np.float32(fit.user_penalty), **sides}
+    return {"mean": mean + scale * fit.centre, "scale": scale, "bias_penalty": fit.penalties[0], **sides}
 
 
 def _score_bias(config: Settings, params: Params, query: Query) -> Array:
@@ -79,7 +42,7 @@ def _score_bias(config: Settings, params: Params, query: Query) -> Array:
 def _fold_in_bias(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
     errors = (newcomers.rating - params["mean"]) / params["scale"] - params["items"]["bias"][newcomers.rows.item]
     sums, counts = (np.bincount(newcomers.owner, each, len(newcomers.users)) for each in (errors, None))
-    return {"bias": (sums + params["user_penalty"] * params["users"]["bias"][-1]) / (counts + params["user_penalty"])}
+    return {"bias": sums / (counts + params["bias_penalty"])}
 
 
 def _fit_mean(config: Settings, data: Dataset, earlier: Any) -> Params:
