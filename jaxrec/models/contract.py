@@ -120,6 +120,7 @@ class Model:
         vectors: `(config, params) -> (base, users, items)`, jitted, where the score is exactly `base[u] + users[u] ·
             items[i]`. It stands in for `score_items`, and lets top-k skip items too short to make a list.
         fold_in: `(config, params, newcomers) -> dict`: new rows for entries of `params["users"]`, on the host.
+            Under the key "shared" it may also give whole replacements for other entries of `params`.
         item_similarity: `(config, params, item) -> (item_slots,)`, on the host, for a model with no item factors.
             It serves `model.similar_items`, which leaves out items at 0.
         deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
