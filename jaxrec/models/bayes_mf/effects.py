@@ -1,0 +1,189 @@
+"""Grouped effects: one number for each (owner, value) cell seen in training, with one sampled variance a group.
+
+A group is named "owner by source". The owner is `user`, `item` or `all`. The source is a unit of time, a context
+column, an item attribute or the item itself: "user by day" is a user's mood on each day, and "user by attribute 0"
+their taste for each category.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array, lax
+
+from jaxrec.data.dataset import Dataset, round_up
+from jaxrec.data.features import ContextCoder, item_features
+from jaxrec.models.bayes_mf.variances import chi_squared
+from jaxrec.models.contract import NO_DAY, Params, Query
+from jaxrec.ops import noise
+
+UNKNOWN = NO_DAY
+START_VARIANCE = 0.01
+_NOBODY = np.iinfo(np.int32).max
+_DAYS = {"day": 1, "month": 30, "year": 365}
+_TIME_GROUPS = ("all by day", "all by month", "all by year", "user by day", "user by month", "user by year")
+_MOST_CROSSED = 12  # attributes, and context columns
+_BINS = 64  # of a numeric context column, each half a deviation wide
+_WIDEST_VARIANCE = 0.1
+
+
+class Cells(NamedTuple):
+    """A group's distinct (owner, value) pairs in order, padded, and the one that each row falls in."""
+
+    owner: Any
+    value: Any
+    of_row: Any
+
+
+class Effect(NamedTuple):
+    """A group's draw and conditional mean, each (cells,), its variance, and how much of that a new row is left with."""
+
+    draw: Any
+    mean: Any
+    variance: Any
+    doubt: Any
+
+
+def coding(data: Dataset, coder: ContextCoder) -> Params:
+    """What `keys` needs: each item's commonest label of each attribute, and each context column's unknown index."""
+    features = item_features(data)
+    labelled = [] if data.items is None else list(data.items.select_dtypes("category"))
+    first = [features.field.index(name) for name in labelled if name in features.field][:_MOST_CROSSED]
+    attributes = {}
+    for number, position in enumerate(first):
+        codes, labels = pd.factorize(np.where(features.value[:, position] > 0, features.index[:, position], -1))
+        attributes[str(number)] = {"of_item": np.int32(codes), "all": np.arange(round_up(len(labels)), dtype=np.int32)}
+    return {"attributes": attributes, "unknown_context": coder.encode(None, 1)[0][0]}
+
+
+def keys(name: str, coding: Params, query: Query, xp: Any = jnp) -> tuple[Any, Any]:
+    """Each row's owner and value in a group. `xp` is NumPy on the host."""
+    owner, _, source, *number = name.split()
+    if source in _DAYS:
+        value = xp.where(query.day == NO_DAY, UNKNOWN, query.day // _DAYS[source])
+    elif source == "context":
+        index, amount = (field[:, int(number[0])] for field in (query.context_index, query.context_value))
+        value = index * _BINS + xp.floor(2 * amount).astype(np.int32)
+        value = xp.where(index == coding["unknown_context"][int(number[0])], UNKNOWN, value)
+    else:
+        value = query.item if source == "item" else coding["attributes"][number[0]]["of_item"][query.item]
+    return xp.zeros_like(query.user) if owner == "all" else getattr(query, owner), value
+
+
+def pack(owner: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """int64 keys in the order of (owner, value)."""
+    return (owner.astype(np.int64) << 32) + (value.astype(np.int64) - UNKNOWN)
+
+
+def unpack(packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (packed >> 32).astype(np.int32), ((packed & 0xFFFFFFFF) + UNKNOWN).astype(np.int32)
+
+
+def find_cells(coding: Params, rows: Query) -> dict[str, Cells]:
+    """The groups that these rows can tell something about."""
+    contexts = range(rows.context_index.shape[1])
+    names = [*_TIME_GROUPS, "item by year"] if np.any(rows.day != NO_DAY) else []
+    names += [f"{owner} by attribute {n}" for n in coding["attributes"] for owner in ("all", "user")]
+    names += [f"all by context {n}" for n in contexts] + (["user by item"] if contexts else [])
+    names += [f"{owner} by context {n}" for n in contexts[:_MOST_CROSSED] for owner in ("user", "item")]
+    groups = {}
+    for name in names:
+        owner, value = keys(name, coding, rows, np)
+        of_row, cells = pd.factorize(pack(owner, value), sort=True)
+        # With one cell an owner a group is a second bias, and with one row a cell it is noise.
+        if np.count_nonzero(np.diff(cells >> 32)) + 1 < len(cells) < len(of_row):
+            spare = (0, round_up(max(len(cells), 1024), steps=1) - len(cells))
+            owner, value = unpack(np.pad(cells, spare))
+            groups[name] = Cells(owner, value, np.int32(of_row))
+    return groups
+
+
+def start(cells: Cells) -> Effect:
+    zeros = jnp.zeros(len(cells.owner))
+    return Effect(zeros, zeros, jnp.float32(START_VARIANCE), jnp.float32(0))
+
+
+@jax.jit
+def draw(key: Array, number: int, of_row: Array, effect: Effect, error: Array, weight: Array) -> tuple[Effect, Array]:
+    """A group's effects and variance given the rest, and the rows' errors after the change."""
+    for_cells, for_variance, for_stretch = noise.split(noise.fold(key, number), 3)
+    sums = jax.ops.segment_sum(jnp.stack([weight, weight * error], axis=1), of_row, len(effect.draw))
+    mass, moment = sums[:, 0], sums[:, 1] + sums[:, 0] * effect.draw
+    precision = mass + 1 / effect.variance
+    mean = moment / precision
+    new = jnp.where(mass > 0, mean + noise.normal(for_cells, mass.shape) * lax.rsqrt(precision), 0)
+    variance = (1e-4 + jnp.sum(new**2)) / chi_squared(for_variance, 2.0 + jnp.sum(mass > 0))
+    # Cells with a row or two pin their variance to its last value. Redrawing their common scale against the rows
+    # frees it (Yu and Meng 2011, interweaving).
+    firmness = jnp.sum(mass * new**2) + variance / _WIDEST_VARIANCE
+    stretch = jnp.sum(moment * new) / firmness + noise.normal(for_stretch, ()) * lax.rsqrt(firmness)
+    others = jnp.maximum(mass - jnp.mean(weight), 0)
+    doubt = jnp.sum(mass / (others + 1 / effect.variance)) / jnp.sum(mass)
+    after = Effect(stretch * new, mean, jnp.maximum(variance * stretch**2, 1e-8), doubt)
+    return after, error - (after.draw - effect.draw)[of_row]
+
+
+def with_defaults(name: str, packed: np.ndarray, effect: np.ndarray, counts: np.ndarray) -> tuple[Any, Any]:
+    """Adds, for each owner, a cell for rows of unknown time or context: the effect that a new row can expect."""
+    if name.split()[2] in ("attribute", "item"):
+        return packed, effect
+    owners, owner = np.unique(packed >> 32, return_inverse=True)
+    # Half a row of each cell is set aside for the chance that a new row falls in none of them.
+    typical = np.bincount(owner, (counts - 0.5) * effect) / np.bincount(owner, counts)
+    packed, first = np.unique(np.append(packed, owners << 32), return_index=True)
+    return packed, np.append(effect, typical)[first]
+
+
+def to_table(packed: np.ndarray, effect: np.ndarray, size: int = 0) -> Params:
+    """Sorted cells as they are saved, with room for more so that adding a user seldom changes a shape."""
+    spare = (0, (size if size > len(packed) else round_up(len(packed) + 256, steps=8)) - len(packed))
+    owner, value = unpack(packed)
+    owner = np.pad(owner, spare, constant_values=_NOBODY)
+    return {"owner": owner, "value": np.pad(value, spare), "effect": np.pad(np.float32(effect), spare)}
+
+
+def from_table(table: Params) -> tuple[np.ndarray, np.ndarray]:
+    count = np.searchsorted(table["owner"], _NOBODY)
+    return pack(table["owner"][:count], table["value"][:count]), table["effect"][:count]
+
+
+def look_up(table: Params, owner: Array, value: Array) -> Array:
+    """The effect of each (owner, value), which broadcast together; 0 for a cell that training never saw."""
+    size = len(table["owner"])
+    halvings = size.bit_length()
+
+    def halve(turn: Array, low: Array) -> Array:
+        probe = jnp.minimum(low + (1 << (halvings - 1 - turn)), size - 1)
+        at = table["owner"][probe]
+        return jnp.where((at < owner) | ((at == owner) & (table["value"][probe] <= value)), probe, low)
+
+    found = lax.fori_loop(0, halvings, halve, jnp.zeros(jnp.broadcast_shapes(owner.shape, value.shape), jnp.int32))
+    return jnp.where((table["owner"][found] == owner) & (table["value"][found] == value), table["effect"][found], 0)
+
+
+def of_pairs(params: Params, query: Query) -> Any:
+    return sum(look_up(table, *keys(name, params["coding"], query)) for name, table in params["effects"].items())
+
+
+def of_all_items(params: Params, query: Query) -> Any:
+    """The effects of each row with every item, broadcasting to (n, item_slots)."""
+    items = jnp.arange(len(params["items"]["bias"]))
+
+    def of_group(name: str, table: Params) -> Array:
+        whose, _, source, *number = name.split()
+        owner, value = (key[:, None] for key in keys(name, params["coding"], query))
+        if source == "attribute":
+            labels = params["coding"]["attributes"][number[0]]
+            return look_up(table, owner, labels["all"])[:, labels["of_item"]]
+        if whose != "item":
+            return look_up(table, owner, items if source == "item" else value)
+        # The rows of a list nearly always share one time and context, and then one search serves them all.
+        return lax.cond(
+            jnp.all(value == value[0]),
+            lambda: jnp.broadcast_to(look_up(table, items, value[0]), (len(value), len(items))),
+            lambda: look_up(table, items, value),
+        )
+
+    return sum(of_group(name, table) for name, table in params["effects"].items())

@@ -1,0 +1,115 @@
+"""What is known of a user or item besides its ratings' values, as dense columns for the prior mean to regress on."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.data.features import item_features
+from jaxrec.ops import cores
+
+_BANDS = (0, 4, 16, 32)  # leading components tend to matter more, so each band of them has its own variance
+_TRUST_BANDS = (0, 16)
+_MOST_ATTRIBUTES = 48
+_EXTRA_COMPONENTS = 8
+_POWER_STEPS = 3
+
+
+class Design(NamedTuple):
+    """One side's features.
+
+    Attributes:
+        columns: (slots, F). The first is constant; each other group is centred and has a total variance of 1.
+        gram: (F, F), over the rows that have ratings.
+        groups: (G, F): 1 where a column belongs to a group.
+    """
+
+    columns: Any
+    gram: Any
+    groups: Any
+
+
+def embed(matrix: sparse.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Vectors for the rows and the columns, each the sum of its neighbours' singular vectors over √degree.
+
+    The matrix is first scaled by degree^-¼ on both sides, so that neither hubs nor isolated pairs take every component.
+    """
+    left, right = (np.maximum(matrix.sum(axis=axis), 1, dtype=np.float32) ** -0.25 for axis in (1, 0))
+    scaled = sparse.csr_array(sparse.diags_array(left) @ matrix @ sparse.diags_array(right), dtype=np.float32)
+
+    def principal(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rotation to the principal axes, longest first, with 0 for an axis that is only rounding error."""
+        power, axes = np.linalg.eigh(np.float64(vectors.T @ vectors))
+        axes *= power > 1e-6 * power[-1]
+        return axes[:, ::-1].astype(np.float32), np.sqrt(np.maximum(power[::-1], 1e-20), dtype=np.float32)
+
+    basis = np.random.default_rng(0).standard_normal((matrix.shape[1], rank + _EXTRA_COMPONENTS), np.float32)
+    for _ in range(_POWER_STEPS):
+        basis = scaled.T @ (scaled @ basis)
+        axes, lengths = principal(basis)
+        basis = basis @ (axes / lengths)
+    rows = scaled @ basis
+    axes, lengths = principal(rows)
+    return rows @ axes[:, :rank] * left[:, None], basis @ (axes * lengths)[:, :rank] * right[:, None]
+
+
+def _bands(vectors: np.ndarray, edges: tuple[int, ...]) -> list[np.ndarray]:
+    return [vectors[:, start:stop] for start, stop in itertools.pairwise(edges)]
+
+
+def _activity(vectors: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    """A side's degree and spectral groups. An id with no rows is taken for a typical one of the least active."""
+    degree = np.log(np.maximum(counts, 1), dtype=np.float32)
+    degree -= np.average(degree, weights=counts)
+    columns = np.column_stack([degree, 0.3 * degree**2, vectors])
+    columns[counts == 0] = columns[(counts > 0) & (counts <= np.quantile(counts[counts > 0], 0.2))].mean(axis=0)
+    return [columns[:, :2], *_bands(columns[:, 2:], _BANDS)]
+
+
+def _attributes(data: Dataset) -> list[np.ndarray]:
+    """The numeric attributes and the commonest labels."""
+    features = item_features(data)
+    if not features.names:
+        return []
+    item, position = np.nonzero(features.value)
+    entries = features.value[item, position], (item, features.index[item, position])
+    matrix = sparse.csc_array(entries, shape=(data.item_slots, len(features.names)))
+    return [matrix[:, np.argsort(-np.diff(matrix.indptr), kind="stable")[:_MOST_ATTRIBUTES]].toarray()]
+
+
+def _design(groups: list[np.ndarray], counts: np.ndarray) -> Design:
+    membership = np.repeat(np.eye(len(groups) + 1, dtype=np.float32), [1, *(g.shape[1] for g in groups)], axis=1)
+    columns = np.column_stack([np.ones(len(counts), np.float32), *groups])
+    rated = columns[counts > 0]
+    centre = np.append(0, rated[:, 1:].mean(axis=0, dtype=np.float64)).astype(np.float32)
+    rated -= centre
+    gram = rated.T @ rated
+    variance = membership @ np.diag(gram) / len(rated)
+    factor = np.where(variance > 1e-8, np.maximum(variance, 1e-8) ** -0.5, 0) @ membership
+    columns -= centre
+    columns *= factor
+    return Design(columns, gram * factor * factor[:, None], membership)
+
+
+def trust_matrix(data: Dataset) -> sparse.csr_array | None:
+    links = data.trust
+    if links is None or not len(links.weight):
+        return None
+    weight = np.float32(links.weight / links.weight.mean())
+    return sparse.csr_array((weight, (links.truster, links.trustee)), shape=(data.user_slots,) * 2)
+
+
+def designs(data: Dataset) -> tuple[Design, Design]:
+    """For users: degree, what they rated and both directions of trust. For items: degree, raters and attributes."""
+    shape = (data.user_slots, data.item_slots)
+    rated, trust = sparse.csr_array((np.ones(len(data), np.float32), (data.user, data.item)), shape), trust_matrix(data)
+    rated.data[:] = 1
+    jobs = [(rated, _BANDS[-1])] + ([] if trust is None else [(trust, _TRUST_BANDS[-1])])
+    (users, items), *links = cores.each(lambda job: embed(*job), jobs)
+    social = [band for pair in links for direction in pair for band in _bands(direction, _TRUST_BANDS)]
+    return (
+        _design(_activity(users, data.user_counts) + social, data.user_counts),
+        _design(_activity(items, data.item_counts) + _attributes(data), data.item_counts),
+    )
