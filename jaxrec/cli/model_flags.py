@@ -37,7 +37,7 @@ def define_settings(args: flags.FlagValues) -> None:
 
 def pairs_of(args: flags.FlagValues, name: str) -> dict[str, str]:
     """The values of a repeatable flag that takes key=value, or several of those with commas between."""
-    pairs = [part.partition("=") for value in args[name].value for part in re.split(r",(?=[^,=]+=)", value)]
+    pairs = [part.partition("=") for value in getattr(args, name) for part in re.split(r",(?=[^,=]+=)", value)]
     for key, equals, _ in pairs:
         if not equals or not key.strip():
             raise UserError(f"--{name} takes key=value, not {key + equals!r}.")

@@ -40,7 +40,7 @@ def check_output(args: flags.FlagValues, path: str | Path) -> None:
         raise UserError(f"Cannot write {path}: it is a folder. Name a file.")
     if path.is_file():
         for name in (name for name in _INPUT_FLAGS if name in args):
-            given = args[name].value if isinstance(args[name].value, list) else [args[name].value]
+            given = args.plugin if name == "plugin" else [getattr(args, name)]
             sources = [Path(os.path.expanduser(source)) for source in given if isinstance(source, str)]  # noqa: PTH111
             if any(source.exists() and source.samefile(path) for source in sources):
                 raise UserError(f"Writing {path} would overwrite --{name}. Choose another --out.")

@@ -33,7 +33,7 @@ def run(args: flags.FlagValues) -> None:
     from jaxrec.data.writing import write_table
 
     context, options = pairs_of(args, "context"), reading_options(args)
-    files = {name: Path(args[name].value) for name in _ID_FILES if args[name].value is not None}
+    files = {name: Path(path) for name in _ID_FILES if (path := args[name].value)}
     ids = {name: read_ids(path, _ID_FILES[name], **options) for name, path in files.items()}
     write_table(
         restore_model(args).recommend_pages(top=args.top, context=context, repeats=args.repeats, **ids), args.out

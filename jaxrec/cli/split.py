@@ -4,6 +4,7 @@ Writes train and test tables, with trust and items beside them if there are any.
 """
 
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -36,7 +37,7 @@ def run(args: flags.FlagValues) -> None:
         splits = {"": jaxrec.split(data, args.test, args.seed, args.by)}
     else:
         splits = {f"fold{n}/": pair for n, pair in enumerate(jaxrec.folds(data, args.folds, args.seed), 1)}
-    tables = {"trust": data.trust_frame} if data.trust is not None else {}
+    tables: dict[str, Any] = {"trust": data.trust_frame} if data.trust is not None else {}
     tables |= {"items": data.item_frame} if data.items is not None else {}
     for folder, (train, test) in splits.items():
         tables |= {f"{folder}train": train.to_frame, f"{folder}test": test.to_frame}

@@ -53,7 +53,7 @@ def _typed(name: str, column: Column, options: ReadOptions) -> Any:
                     return numbers[codes]
                 whole = labels.str.replace(r"[.,]0{1,2}$", "", regex=True).mask(gaps)  # 3.0 is how pandas saves a code
                 return pd.Categorical(whole).take(codes)
-        if not _is_prose(labels[labels != ""], np.count_nonzero((labels != "").to_numpy()[codes])):
+        if not _is_prose(labels[labels != ""], int((labels != "").to_numpy()[codes].sum())):
             return as_categories(column)
     return labels.mask(labels == "").array.take(codes)
 

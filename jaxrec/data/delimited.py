@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,12 +37,13 @@ def _single(text: bytearray, separator: str, quotes: bool) -> tuple[bytearray, s
 
 
 def _rows(path: Path, text: bytearray, separator: str, quotes: bool, strict: bool = True) -> Iterator[Row]:
+    ends = re.escape(separator).encode() + rb"\n"
+    if strict and quotes and separator != " " and re.search(rb'" +[%s]' % ends, text):
+        # Spaces after a closing quote are no mistake, though the strict reader takes them for one.
+        text = bytearray(re.sub(rb'(?<![^%s]) *+("(?:[^"]++|"")*+") *+' % ends, rb"\1", text))
     lines = map(bytes.decode, io.BytesIO(text))
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_BYTES))
-    if strict and quotes:  # spaces after a closing quote are no mistake
-        padding = re.compile(f'" +(?=[{re.escape(separator.strip(" "))}\\n])')
-        lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
     reader, line = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict), 1
     try:
         for cells in reader:
@@ -49,6 +51,7 @@ def _rows(path: Path, text: bytearray, separator: str, quotes: bool, strict: boo
             line = reader.line_num + 1
     except csv.Error as error:
         if not strict:
+            yield line, ["(unreadable)"]
             return
         problem = 'a quote is not closed properly. Correct it, or use --noquotes if " is an ordinary character here'
         if "field limit" in str(error):
@@ -59,7 +62,8 @@ def _rows(path: Path, text: bytearray, separator: str, quotes: bool, strict: boo
 def _sample(path: Path, text: bytearray, separator: str, quotes: bool) -> list[Row]:
     head = text[: text.find(b"\n", _SAMPLE_BYTES) + 1 or len(text)]
     rows = _rows(path, *_single(head, separator, quotes), quotes, strict=False)
-    sample = list(itertools.islice((row for row in rows if filled(row[1])), SAMPLE_ROWS))
+    rows = ((line, cells[: limits.COLUMNS + 1]) for line, cells in rows if any(map(str.strip, cells)))
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
     return sample[:-1] if len(head) < len(text) and 2 < len(sample) < SAMPLE_ROWS else sample
 
 

@@ -66,7 +66,7 @@ def item_features(data: Dataset) -> Features:
         if isinstance(column.dtype, pd.CategoricalDtype):
             table, labels = _label_table(column)
             indices.append(len(names) + np.maximum(table, 0))
-            values.append(table >= 0)
+            values.append((table >= 0).astype(float))
             names += [f"{name}={label}" for label in labels]
         elif pd.api.types.is_float_dtype(column):
             numbers = column.to_numpy()

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from jaxrec.data.layout import Row, from_rows, gather
 from jaxrec.data.roles import Wanted
-from jaxrec.data.table import Cells, Table, cell_text, from_frame, listed, plain, shown
+from jaxrec.data.table import Cells, Table, cell_text, from_frame, is_text, listed, plain, shown
 from jaxrec.data.unpacking import limit_size
 from jaxrec.errors import UserError
 
@@ -55,8 +55,8 @@ def read_parquet(path: Path, wanted: Wanted) -> Table:
             cells = pa.concat_tables(tables, promote_options="permissive").column(name)
             if len(cells) != length:
                 raise ValueError("a column has the wrong number of rows")
-            if coded:
-                cells.validate(full=True)
+            cells.validate(full=True)
+            if pa.types.is_dictionary(cells.type) and all(is_text(chunk.dictionary) for chunk in cells.chunks):
                 sizes = (pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)) for chunk in cells.chunks)
                 limit_size(path, sum(size.as_py() or 0 for size in sizes), packed)
             return plain(cells)

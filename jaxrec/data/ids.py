@@ -91,4 +91,6 @@ def read_ids(source: Any, role: str = "user", **options: Any) -> pd.Index:
         return as_ids(source)
     wanted = Wanted.of(ID_LISTS[role], ReadOptions.of(**options))
     table = open_table(source, wanted)
+    if table.header is None and table.length == 1 and table.width > 1:
+        raise UserError(f"{table.source} has several values on its only line. Put one id on each line.")
     return id_column(table.column(wanted.locate(table)[role]))

@@ -15,6 +15,7 @@ from jaxrec.data.unpacking import limit_size
 from jaxrec.errors import UserError
 
 SAMPLE_ROWS = 100
+_CELL_BYTES = 32  # what a cell counts for against the size limit, so that padding cannot outgrow the file
 NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*\s*")
 
 Row = tuple[int, list[str]]  # the line it starts on, and its cells
@@ -60,7 +61,7 @@ def find_layout(rows: list[list[str]], wanted: Wanted) -> Layout:
         # One familiar word may be an id or a review, so it counts only at the top and where nothing looks like data.
         plausible = number <= titles and (wanted.kind.required == 1 or not any(map(NUMBER.fullmatch, cells)))
         is_remark = number < titles and filled(cells) < width
-        if count > best.recognised and (count > 1 or plausible) and not is_remark:
+        if count > best.recognised and (count > 1 or plausible) and not is_remark and not _follows_data(rows, number):
             best = Layout(cells, number + 1, count)
             if count >= wanted.kind.required and filled(cells) == width:
                 break
@@ -68,6 +69,12 @@ def find_layout(rows: list[list[str]], wanted: Wanted) -> Layout:
     if best.header is None and (wanted.options.header or (width > 1 and _heads_numbers(first, rest))):
         best = Layout(first, titles + 1, 0)
     return best._replace(header=best.header and [cell.strip() for cell in best.header])
+
+
+def _follows_data(rows: list[list[str]], number: int) -> bool:
+    """Whether some row above this one has numbers in the same places as the row below it."""
+    *above, _, below = ([bool(NUMBER.fullmatch(cell)) for cell in cells] for cells in [*rows, []][: number + 2])
+    return any(below) and any(shape == below and all(cells) for shape, cells in zip(above, rows, strict=False))
 
 
 def _heads_numbers(first: list[str], rest: list[list[str]]) -> bool:
@@ -119,7 +126,7 @@ def gather(path: Path, rows: Iterable[Row], width: int = 0) -> tuple[list[pa.Chu
         width = max(width, *(len(cells) for _, cells in batch))
         limit_width(str(path), width)
         if path.is_file():
-            limit_size(path, 8 * width * (len(lines) + len(batch)), packed)
+            limit_size(path, _CELL_BYTES * width * (len(lines) + len(batch)), packed)
         chunks += [[pa.repeat("", len(lines))] for _ in range(width - len(chunks))]
         columns = itertools.zip_longest([""] * width, *(cells for _, cells in batch), fillvalue="")
         for chunk, column in zip(chunks, columns, strict=True):

@@ -30,27 +30,10 @@ class Published(NamedTuple):
     terms: str = "Published for research. Cite the paper, and ask its authors before any other use."
 
 
-ML_100K_GENRES = [
-    "unknown",
-    "Action",
-    "Adventure",
-    "Animation",
-    "Children's",
-    "Comedy",
-    "Crime",
-    "Documentary",
-    "Drama",
-    "Fantasy",
-    "Film-Noir",
-    "Horror",
-    "Musical",
-    "Mystery",
-    "Romance",
-    "Sci-Fi",
-    "Thriller",
-    "War",
-    "Western",
-]
+ML_100K_GENRES = (
+    "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy Film-Noir Horror Musical "
+    "Mystery Romance Sci-Fi Thriller War Western"
+)
 FRAPPE_CONTEXT = ("daytime", "weekday", "isweekend", "homework", "cost", "weather", "country", "city")
 
 
@@ -62,7 +45,7 @@ def _with_categories(ratings: Path, trust: Path, columns: str) -> Dataset:
 
 def _ml_100k(ratings: Path, movies: Path) -> Dataset:
     table = pd.read_csv(movies, sep="|", header=None, dtype=str, encoding="latin-1")
-    genres = ["|".join(np.compress(flags, ML_100K_GENRES)) for flags in table.iloc[:, 5:].to_numpy() == "1"]
+    genres = ["|".join(np.compress(flags, ML_100K_GENRES.split())) for flags in table.iloc[:, 5:].to_numpy() == "1"]
     return load(ratings, items=pd.DataFrame({"item": table[0], "title": table[1], "genres": genres}))
 
 

@@ -11,45 +11,20 @@ from jaxrec.data.table import Table, listed, shown
 from jaxrec.errors import UserError
 
 
-def _with_ids(nouns: str) -> list[str]:
-    return [noun + suffix for noun in nouns.split() for suffix in ("id", "", "ids", "s")]
+def _names(nouns: str, others: str) -> list[str]:
+    """Usual names in order of preference, spelled as `plain_name` leaves them. A noun may end in "id" or "s"."""
+    return [noun + suffix for noun in nouns.split() for suffix in ("id", "", "ids", "s")] + others.split()
 
 
-# In order of preference, spelled as `plain_name` leaves them.
-_USER = ["user", *_with_ids("user reviewer customer member visitor client"), "uid", "username", "accountid"]
-_ITEM = ["item", *_with_ids("item movie product book artist song track app business game anime film article video")]
-_ITEM += ["iid", "asin", "parentasin", "isbn", "sku"]
-_RATING = [
-    "rating",
-    "ratings",
-    "overall",
-    "stars",
-    "starrating",
-    "score",
-    "bookrating",
-    "userrating",
-    "rate",
-    "label",
-    "click",
-    "clicked",
-]
-_TIME = [
-    "timestamp",
-    "unixreviewtime",
-    "time",
-    "datetime",
-    "date",
-    "ts",
-    "createdat",
-    "ratedat",
-    "reviewtime",
-    "reviewdate",
-    "ratingdate",
-]
-_REVIEW = ["review", "reviewtext", "reviewbody", "reviews", "text", "comment", "comments"]
-_TRUSTER = [*_with_ids("truster trustor source follower"), "src", "from", "fromuser", "fromid", "user1", *_USER]
-_TRUSTEE = [*_with_ids("trustee target followee friend"), "dst", "to", "touser", "toid", "user2", "trusted", "followed"]
-_WEIGHT = ["weight", "trust", "trustvalue", "trustrating", "strength", "sign", "value", "score", "rating"]
+_USER = ["user", *_names("user reviewer customer member visitor client", "uid username accountid")]
+_ITEM = ["item", *_names("item movie product book artist song track app business game anime film article video", "")]
+_ITEM += _names("", "iid asin parentasin isbn sku")
+_RATING = _names("", "rating ratings overall stars starrating score bookrating userrating rate label click clicked")
+_TIME = _names("", "timestamp unixreviewtime time datetime date ts createdat ratedat reviewtime reviewdate ratingdate")
+_REVIEW = _names("", "review reviewtext reviewbody reviews text comment comments")
+_TRUSTER = _names("truster trustor source follower", "src from fromuser fromid user1 usera") + _USER
+_TRUSTEE = _names("trustee target followee friend trusteduser", "dst to touser toid user2 userb trusted followed")
+_WEIGHT = _names("", "weight trust trustvalue trustrating strength sign value score rating")
 
 
 class Kind(NamedTuple):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from jaxrec.data import limits
 from jaxrec.errors import UserError
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def shown(value: Any) -> str:
@@ -120,7 +120,7 @@ class Table:
 
 def limit_width(source: str, width: int) -> None:
     if width > limits.COLUMNS:
-        raise UserError(f"{source} has {width:,} columns, past the limit of {limits.COLUMNS:,}.")
+        raise UserError(f"{source} has more columns than the limit of {limits.COLUMNS:,}.")
 
 
 def cell_text(value: Any) -> str | None:
@@ -129,7 +129,7 @@ def cell_text(value: Any) -> str | None:
         return "|".join(cell_text(part) or "" for part in value)
     if value is None or value is pd.NA or value != value:
         return None
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**53:
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**53:
         return str(int(value))
     return str(value).encode(errors="backslashreplace").decode()
 

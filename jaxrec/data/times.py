@@ -19,7 +19,7 @@ _HAS_YEAR_AND_MONTH = re.compile(r"^\d{4}-\d|(?=.*(jan|feb|ma[ry]|apr|ju[nl]|aug
 
 
 def as_seconds(column: Column, options: ReadOptions) -> np.ndarray:
-    """Dates and times as seconds, in UTC where no zone is given. Plain numbers stay as they are."""
+    """Dates and times as seconds, in UTC where no zone is given. Numbers that are neither stay as they are."""
     cells = column.cells
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         if cells.null_count:
@@ -34,14 +34,27 @@ def as_seconds(column: Column, options: ReadOptions) -> np.ndarray:
             except pa.ArrowInvalid:
                 continue
     elif not pa.types.is_dictionary(cells.type):
-        return as_numbers(column, options.decimal)
+        return _from_numbers(as_numbers(column, options.decimal))
     codes, distinct = column.distinct()
     if not is_text(distinct.cells):
         return as_seconds(distinct, options)[codes]
     text = as_labels(distinct.cells)
     if re.fullmatch(r"[+-]?(\d+[.,]?\d*(e\+?\d+)?|\d{1,3}([,. \u00a0\u202f]\d{3})+)", text[0].as_py(), re.I):
-        return as_numbers(distinct, options.decimal)[codes]
+        return _from_numbers(as_numbers(distinct, options.decimal))[codes]
     return _parse_dates(Column(text, distinct.where), options.date_order)[codes]
+
+
+def _from_numbers(numbers: np.ndarray) -> np.ndarray:
+    """Converts a column that is wholly milliseconds (or finer) since 1970, or dates such as 20240131. Order is kept."""
+    low, high = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
+    for ticks in (10**3, 10**6, 10**9):
+        if 3e8 * ticks < low <= high < 5e9 * ticks:
+            return numbers / ticks
+    if 1950_01_01 <= low <= high <= 2099_12_31 and not (numbers % 1).any():
+        codes, distinct = pd.factorize(numbers.astype(np.int64))
+        dates = pd.to_datetime(distinct.astype(str), format="%Y%m%d", errors="coerce")
+        return numbers if dates.hasnans else _seconds(pa.array(dates))[codes]
+    return numbers
 
 
 def _seconds(times: pa.Array) -> np.ndarray:
