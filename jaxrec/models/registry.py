@@ -13,7 +13,12 @@ _MODULES = {
     "nn_mf_tr": ("nn-mf-tr",),
     "trivial": ("mean", "bias", "popular"),
     "als": ("als",),
+    "bayes_mf": ("bayes-mf",),
     "ials": ("ials",),
+    "ease": ("ease",),
+    "social.conf_smf": ("conf-smf", "cune-mf", "imf", "cfi"),
+    "social.baselines": ("svd", "pmf", "lfm", "soreg", "social-mf", "trust-mf", "trust-svd"),
+    "knn": ("user-knn", "item-knn"),
 }
 BUILT_IN = {name: module for module, names in _MODULES.items() for name in names}
 

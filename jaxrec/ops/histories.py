@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
 from jaxrec.data.dataset import round_up
-from jaxrec.ops import noise
+from jaxrec.ops import cores, noise
 
 Carry = TypeVar("Carry")
 
 _TILE = 16
+_UNROLLED = 4
 
 
 class Histories(NamedTuple):
@@ -79,6 +81,23 @@ def times(histories: Histories, rows: Array, table: Array) -> Array:
         return sums.at[owner].add(jnp.einsum("tw,twk->tk", weight, table[histories.columns[entry]]))
 
     return each_tile(histories, rows, add, jnp.zeros((len(rows), table.shape[1])))
+
+
+def wide_times(histories: Histories, rows: Array, table: Array) -> Array:
+    """`times` for a table thousands wide: a row's sum stays in the cache, and no gathered copy is made."""
+
+    def one_row(row: Array) -> Array:
+        start, length = histories.start[row], histories.length[row]
+
+        def add(number: Array, total: Array) -> Array:
+            for place in (number * _UNROLLED + offset for offset in range(_UNROLLED)):
+                weight = jnp.where(place < length, histories.values[start + place], 0)
+                total += weight * table[histories.columns[start + jnp.minimum(place, length - 1)]]
+            return total
+
+        return lax.fori_loop(0, (length + _UNROLLED - 1) // _UNROLLED, add, jnp.zeros(table.shape[1]))
+
+    return lax.map(one_row, rows) if cores.on_cpu() else jax.vmap(one_row)(rows)
 
 
 def padded(histories: Histories, rows: Array, cap: int, key: Array | None = None) -> tuple[Array, Array, Array]:
