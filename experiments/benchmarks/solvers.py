@@ -11,7 +11,7 @@ import pandas as pd
 
 from experiments.benchmarks.race import Job, Race, Split
 
-_IALS = {"rank": 64, "epochs": 15, "reg": 30.0, "confidence": 2.0}
+_IALS = {"rank": 64, "epochs": 15, "reg": 30.0, "reg_per_rating": 0.0, "confidence": 2.0}
 _SETS = ("ml-1m", "epinions", "very-sparse", "dense", "one-heavy-item")
 _JUDGED_USERS = 6000
 

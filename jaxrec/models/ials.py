@@ -1,6 +1,6 @@
 """Matrix factorisation for implicit feedback (Hu, Koren and Volinsky 2008).
 
-Prediction: pᵤ·qᵢ.
+Prediction: (pᵤ + trust_weight·Σ p_v / (count + 3))·qᵢ, over the users v whom u trusts, if there are links.
 Objective: over every user and item, c·(x − pᵤ·qᵢ)², where x = 1 and c = 1 + confidence for a training row, and
 x = 0 and c = 1 otherwise; plus (reg + reg_per_rating × count)·‖p‖² for each user and item.
 Update: alternating least squares. The sum over all items is pᵀQᵀQp, which is diagonal once both sides are turned
@@ -15,10 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors
-from jaxrec.models.config import Range, Settings, bounded
+from jaxrec.models.config import Ladder, Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage
 from jaxrec.ops import noise
 from jaxrec.ops.ridge import product
@@ -26,16 +27,20 @@ from jaxrec.ops.rows import Rows, group_both
 from jaxrec.ops.solve import solve_rows
 
 Tables = tuple[Array, Array]
+_FEW_FRIENDS = 3  # shrinks the mean of fewer friends than about this
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
+    """Set `reg`, `confidence` or `trust_weight` to None for validation rows to choose it."""
+
     rank: int = 64
     epochs: int = 15
-    reg: float = 30.0
-    reg_per_rating: float = 0.0
-    confidence: float = bounded(2.0, low=1e-3)
-    solver_steps: int = bounded(2, high=32)
+    reg: float | None = 15.0
+    reg_per_rating: float = 0.2
+    confidence: float | None = bounded(6.0, low=1e-3)
+    solver_steps: int = bounded(1, high=32)
+    trust_weight: float | None = 0.3
 
 
 def _prepare(config: Settings, data: Dataset, earlier: Any) -> tuple[Rows, Rows]:
@@ -81,6 +86,18 @@ def _export(config: Settings, sides: tuple[Rows, Rows], tables: Tables) -> Param
     return {"users": {"factors": users}, "items": {"factors": items}, "spectrum": jnp.sum(items**2, axis=0)}
 
 
+def _from_friends(config: Settings, owner: np.ndarray, friend: np.ndarray, rows: int, own: np.ndarray) -> np.ndarray:
+    shares = config.trust_weight / (np.bincount(owner)[owner] + _FEW_FRIENDS)
+    return sparse.csr_array((shares.astype(np.float32), (owner, friend)), shape=(rows, len(own))) @ own
+
+
+def _add_friends(config: Settings, data: Dataset, earlier: Any) -> Params:
+    assert data.trust is not None
+    own = np.asarray(earlier["factors"]["users"]["factors"])
+    blended = own + _from_friends(config, data.trust.truster, data.trust.trustee, len(own), own)
+    return earlier["factors"] | {"users": {"factors": blended, "own": own}}
+
+
 def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
     return jnp.sum(params["users"]["factors"][query.user] * params["items"]["factors"][query.item], axis=-1)
 
@@ -94,7 +111,18 @@ def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str
     owner, design = newcomers.owner, params["items"]["factors"][newcomers.rows.item]
     penalty = _penalty(config, params["spectrum"], np.bincount(owner, minlength=len(newcomers.users)))
     target = np.full(len(owner), _target(config))
-    return {"factors": factors.solve_on_host(owner, design, target, penalty, weight=config.confidence)}
+    solved = factors.solve_on_host(owner, design, target, penalty, weight=config.confidence)
+    if not config.trust_weight:
+        return {"factors": solved}
+    users, (truster, trustee, _), own = newcomers.users, newcomers.links, params["users"]["own"]
+    own[users], mine = solved, np.isin(truster, users)
+    borrowed = _from_friends(config, np.searchsorted(users, truster[mine]), trustee[mine], len(users), own)
+    return {"factors": solved + borrowed, "own": solved}
+
+
+_READS = ("rank", "epochs", "reg", "reg_per_rating", "confidence", "solver_steps")
+_FACTORS = Stage("factors", _prepare, _init, _step, _export, reads=_READS, threaded=True)
+_FRIENDS = Stage("friends", _add_friends, reads=("trust_weight",))
 
 
 IALS = Model(
@@ -102,10 +130,17 @@ IALS = Model(
     summary="Matrix factorisation for implicit feedback",
     config=Config(),
     tasks=("ranking",),
-    stages=(Stage("factors", _prepare, _init, _step, _export, threaded=True),),
+    stages=lambda config: (_FACTORS, _FRIENDS) if config.trust_weight else (_FACTORS,),
     score_pairs=_score_pairs,
     vectors=_vectors,
     fold_in=_fold_in,
+    uses=("trust",),
+    settle=lambda config, data: {"trust_weight": 0.0} if data.trust is None else {},
+    choices={
+        "confidence": Ladder((6.0, 15.0, 40.0, 2.0, 0.7)),
+        "reg": Ladder((15.0, 35.0, 80.0, 200.0, 6.0, 2.0)),
+        "trust_weight": (0.3, 0.0, 0.7),
+    },
     space={"reg": Range(1.0, 300.0, log=True), "confidence": Range(0.3, 40.0, log=True), "rank": (16, 64, 128)},
 )
 MODELS = (IALS,)
