@@ -1,0 +1,58 @@
+"""User and item biases whose two penalties are estimated from the data, as the ratio of noise to bias variance.
+
+On sparse data these penalties decide more of the error than any factor does, and the best ones differ severalfold
+between users and items and between data sets. They are found by MacKay's (1992) fixed point for the evidence.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jaxrec.data.dataset import Dataset
+
+_SWEEPS = 20
+_USUAL_PENALTY, _USUAL_WORTH = 4.0, 4.0  # where the estimates start, and how many ids' evidence that counts as
+_PENALTY_BOUNDS = (0.05, 1000.0)
+
+
+class Biases(NamedTuple):
+    """A value is about `centre + users[u] + items[i]`. `penalties` are the users' and the items'."""
+
+    centre: Any
+    users: Any
+    items: Any
+    penalties: Any
+
+
+def fit_biases(data: Dataset, values: np.ndarray, penalties: Any = None, ties: sparse.sparray | None = None) -> Biases:
+    """Minimises the squared error on `values`, one a row, plus each side's penalty × b², plus bᵀ·ties·b for users.
+
+    Args:
+        penalties: the users' and the items', or None to estimate them.
+        ties: a graph Laplacian over users.
+    """
+    rated = sparse.coo_array((np.ones(len(data)), (data.user, data.item)), shape=(data.user_slots, data.item_slots))
+    matrices, counts = (rated, rated.T), (data.user_counts, data.item_counts)
+    sums = [np.bincount(side, values, len(count)) for side, count in zip((data.user, data.item), counts, strict=True)]
+    tied = (0.0 if ties is None else ties.diagonal(), 0.0)
+    found = np.full(2, _USUAL_PENALTY) if penalties is None else np.array(penalties, float)
+    centre, biases, squares = float(values.mean()), [np.zeros(len(count)) for count in counts], np.sum(values**2)
+    for _ in range(_SWEEPS):
+        for side in (1, 0):
+            pull = 0 if ties is None or side else tied[0] * biases[0] - ties @ biases[0]
+            left = sums[side] - centre * counts[side] - matrices[side] @ biases[1 - side]
+            biases[side] = (left + pull) / (counts[side] + found[side] + tied[side])
+            # Moving a side's mean into the centre changes no prediction and lowers the penalty.
+            active = counts[side] + tied[side] > 0
+            shift = biases[side][active].mean()
+            biases[side][active] -= shift
+            centre += shift
+        if penalties is None:
+            sizes = np.array([np.sum(bias**2) for bias in biases])
+            fitted = np.array([np.sum(count / (count + reg)) for count, reg in zip(counts, found, strict=True)])
+            explained = sum(np.sum((bias + centre / 2) * total) for bias, total in zip(biases, sums, strict=True))
+            noise = max(squares - explained - found @ sizes, 1e-9) / max(len(data) - fitted.sum(), 1)
+            estimate = (fitted + _USUAL_WORTH) / (sizes / noise + _USUAL_WORTH / _USUAL_PENALTY)
+            found = np.clip(estimate, *_PENALTY_BOUNDS)
+    return Biases(np.float32(centre), *(each.astype(np.float32) for each in (*biases, found)))

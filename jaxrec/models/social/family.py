@@ -1,0 +1,55 @@
+"""From a config and its `Terms` to a model."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxrec.errors import UserError
+from jaxrec.models import factors
+from jaxrec.models.config import Range, Settings
+from jaxrec.models.contract import Model, Stage
+from jaxrec.models.social import objective, sweeps
+from jaxrec.models.social.objective import FindTerms
+
+Stages = Callable[[Settings], Sequence[Stage]]
+
+# What Hao, Zhang and Cheng give for their model and its rivals. They give no rate, batch size or number of epochs.
+PAPER = {
+    "rank": 10,
+    "reg": 0.01,
+    "reg_per_rating": 0.0,
+    "biases": False,
+    "standardise": False,
+    "solver": "momentum",
+    "learning_rate": 0.002,
+    "batch_size": 256,
+    "epochs": 200,
+}
+SPACE = {"rank": (8, 16, 32), "reg": Range(2.0, 60.0, log=True), "reg_per_rating": Range(0.0, 0.12)}
+
+
+def _no_stages(config: Settings) -> Sequence[Stage]:
+    return ()
+
+
+def _stages(find_terms: FindTerms, before: Stages, after: Stages, config: Settings) -> list[Stage]:
+    if config.solver == "ridge":
+        if config.task == "ranking":
+            raise UserError("The ranking task trains on sampled negatives. Set solver to adam or momentum.")
+        solver = sweeps.stage(find_terms)
+    else:
+        from jaxrec.models.social import steps  # imports optax, which the default solver does without
+
+        solver = steps.stage(find_terms)
+    return [*before(config), objective.START, solver, *after(config)]
+
+
+def model(find_terms: FindTerms, before: Stages = _no_stages, after: Stages = _no_stages, **fields: Any) -> Model:
+    """`before` and `after` give the stages that run around the solver. `fields` are those of `Model`."""
+    shared: dict[str, Any] = {
+        "tasks": ("rating", "click"),
+        "score_pairs": factors.score_pairs,
+        "vectors": factors.vectors,
+    }
+    stages = functools.partial(_stages, find_terms, before, after)
+    return Model(stages=stages, space=SPACE | fields.pop("space", {}), **shared | fields)
