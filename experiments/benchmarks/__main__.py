@@ -21,13 +21,16 @@ _MATCH = flags.DEFINE_string("match", "", "Run only the races whose title contai
 _DATASETS = flags.DEFINE_list("datasets", [], "Data sets to use in place of each race's own.")
 _SPLITS = flags.DEFINE_string("splits", "results/splits", "Where NAME/train.csv and NAME/test.csv are, or are made.")
 _OUT = flags.DEFINE_string("out", None, "A CSV file for all the rows.")
+_NO_RACES = ("__main__", "race", "scale", "shapes")
 
 
 def main(argv: Sequence[str]) -> None:
-    everything = [found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)]) if found.name[0] != "_"]
+    everything = [
+        found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)]) if found.name not in _NO_RACES
+    ]
     tables = []
     for name in _ONLY.value or everything:
-        races = getattr(importlib.import_module(f"experiments.benchmarks.{name}"), "RACES", ())
+        races = importlib.import_module(f"experiments.benchmarks.{name}").RACES
         for each in (each for each in races if _MATCH.value in each.title):
             for dataset in _DATASETS.value or each.datasets:
                 if not ((folder := Path(_SPLITS.value) / dataset) / "train.csv").exists():

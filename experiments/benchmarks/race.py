@@ -1,6 +1,6 @@
 """Timing contestants on one split, each in a fresh process, with accuracy and peak memory beside the time.
 
-A contestant is a module-level function from a `Split` to a `Job`. It imports its library inside the function, since
+A contestant is a module-level function from a `Split` to a `Job`, or a `partial` of one. It imports its library inside the function, since
 peers run in an environment of their own that has neither jaxrec nor absl. A benchmark module lists its `RACES`, and
 `python -m experiments.benchmarks --peers=PYTHON --splits=DIR --only=MODULE` runs them.
 """
@@ -78,7 +78,8 @@ class Race(NamedTuple):
 
 
 def peak_gib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return peak / (2**30 if sys.platform == "darwin" else 2**20)
 
 
 def _measure(job: Job, compiles: bool) -> dict[str, float]:
@@ -98,8 +99,10 @@ def run(race: Race, folder: Path, peers: str | None) -> pd.DataFrame:
         ours = name in race.ours
         python = sys.executable if ours or peers is None else peers
         with tempfile.TemporaryDirectory() as scratch:
-            report, cache = Path(scratch) / "report.json", {"JAX_COMPILATION_CACHE_DIR": scratch}
-            arguments = [contestant.__module__, contestant.__name__, str(folder), str(int(ours)), str(report)]
+            report, call = Path(scratch) / "report.json", functools.partial(contestant)
+            cache = {"JAX_COMPILATION_CACHE_DIR": scratch, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+            arguments = [call.func.__module__, call.func.__name__, json.dumps(call.keywords)]
+            arguments += [str(folder), str(int(ours)), str(report)]
             done = subprocess.run(
                 [python, "-m", __name__, *arguments], env=os.environ | cache, capture_output=True, text=True
             )
@@ -111,6 +114,6 @@ def run(race: Race, folder: Path, peers: str | None) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    module, function, folder, compiles, report = sys.argv[1:]
-    job = getattr(importlib.import_module(module), function)(Split(Path(folder)))
+    module, function, keywords, folder, compiles, report = sys.argv[1:]
+    job = getattr(importlib.import_module(module), function)(Split(Path(folder)), **json.loads(keywords))
     Path(report).write_text(json.dumps(_measure(job, compiles == "1")))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 import jaxrec
+from jaxrec.data.demo import demo
 
 # users, items, ratings
 SHAPES = {
@@ -54,9 +55,16 @@ def _shape(name: str) -> pd.DataFrame:
     return rows
 
 
+def _data(name: str) -> jaxrec.Dataset:
+    if name.startswith("demo-x"):
+        times = int(name.removeprefix("demo-x"))
+        return demo(users=400 * times, items=300 * times, rows=12_000 * times)
+    return jaxrec.load(_shape(name)) if name in SHAPES else jaxrec.datasets.load(name)
+
+
 def write_split(name: str, folder: Path) -> None:
-    """An 80/20 split of a named data set or of one of `SHAPES`."""
-    train, test = jaxrec.split(jaxrec.load(_shape(name)) if name in SHAPES else jaxrec.datasets.load(name))
+    """An 80/20 split of a named data set, one of `SHAPES`, or the demo set N times over as "demo-xN"."""
+    train, test = jaxrec.split(_data(name))
     folder.mkdir(parents=True, exist_ok=True)
     if train.trust is not None:
         ends = {"truster": train.user_ids[train.trust.truster], "trustee": train.user_ids[train.trust.trustee]}

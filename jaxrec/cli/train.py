@@ -18,6 +18,7 @@ def define(args: flags.FlagValues) -> None:
     flags.DEFINE_integer("seed", 0, "The same seed gives the same model on CPU.", flag_values=args)
     flags.DEFINE_string("checkpoint", None, "A folder for progress; repeat a killed command to resume.", args)
     flags.DEFINE_string("devices", None, "How many devices share the work, or `all`.", flag_values=args)
+    flags.DEFINE_bool("distributed", False, "Join the other tasks of a Slurm or Cloud TPU job, on all devices.", args)
     define_plugin(args)
     define_data(args)
 
@@ -27,10 +28,24 @@ def run(args: flags.FlagValues) -> None:
     check_output(args, args.out)
     if args.checkpoint is not None:
         check_output(args, f"{args.checkpoint}/checkpoint")
+    leads = not args.distributed or _join_cluster(args)
     settings, data = settings_of(args), load_data(args)
     run_plugins(args)
     choices = {name: args[name].value for name in ("seed", "task", "preset", "devices", "checkpoint")}
     model = jaxrec.fit(args.model, data, **choices, **settings)
-    model.save(args.out)
-    print_facts(model.describe())
-    say(f"Saved {args.out}.")
+    if leads:
+        model.save(args.out)
+        print_facts(model.describe())
+        say(f"Saved {args.out}.")
+
+
+def _join_cluster(args: flags.FlagValues) -> bool:
+    """Returns whether this is the first process, which alone saves."""
+    import jax
+
+    try:
+        jax.distributed.initialize()
+    except ValueError as error:
+        raise jaxrec.UserError(f"--distributed found no cluster that JAX knows: {error}") from error
+    args.devices = "all"
+    return jax.process_index() == 0

@@ -46,10 +46,13 @@ class Checkpoint:
             return Progress(curve=header["curve"], best_epoch=header["epoch"], best_loss=header["loss"], **states)
         return fresh
 
-    def save(self, progress: Progress, *, now: bool = False) -> None:
+    def due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, progress: Progress) -> None:
         started = time.monotonic()
         # Only the first of several processes writes; under `jax.distributed` they all share the folder.
-        if (started < self._due and not now) or jax.process_index():
+        if jax.process_index():
             return
         states = {"state": progress.state} | ({} if progress.best is None else {"best": progress.best})
         arrays = {name: {str(n): leaf for n, leaf in enumerate(jax.tree.leaves(s))} for name, s in states.items()}

@@ -120,12 +120,12 @@ class Loop:
                     point["validation"], loss = watch.measure(export(run.state))
                     if loss < run.best_loss:
                         run.best, run.best_epoch, run.best_loss = run.state, len(run.curve), loss
-                if checkpoint is not None:
+                if checkpoint is not None and checkpoint.due():
                     checkpoint.save(run)
                 bar.set_postfix({name: value for name, value in point.items() if name != "seconds"}, refresh=False)
                 bar.update()
         if checkpoint is not None:
-            checkpoint.save(run, now=True)
+            checkpoint.save(run)
         state, kept = (run.state, len(run.curve)) if run.best is None else (run.best, run.best_epoch)
         return StageResult(export(state), kept, run.curve)
 
