@@ -7,6 +7,7 @@ Each command is a module here with a docstring (its help), `define(args)`, which
 import difflib
 import importlib
 import inspect
+import io
 import os
 import sys
 import textwrap
@@ -36,6 +37,8 @@ _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status: 2 for a user's mistake."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected output is a file that jaxrec may read again
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(f"warning: {message}")
@@ -52,8 +55,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"jaxrec: {error}")
     except MemoryError:
         say("jaxrec: There is not enough memory. Try less data or a lower rank.")
-    except UnicodeEncodeError as error:
-        say(f"jaxrec: Standard output is {error.encoding} and cannot hold this text. Use --out, or set PYTHONUTF8=1.")
     except OSError as error:
         say(f"jaxrec: {error.filename or 'Cannot write the output'}: {error.strerror or error}.")
         if error.filename is None:

@@ -1,5 +1,6 @@
 """Ids as text, and as positions in a sorted list of that text."""
 
+import concurrent.futures
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from jaxrec.data import limits
 from jaxrec.data.options import ReadOptions
 from jaxrec.data.roles import ID_LISTS, Wanted
 from jaxrec.data.sources import open_table
-from jaxrec.data.table import Column, as_cells, first_true, shown
+from jaxrec.data.table import Column, Table, as_cells, first_true, longest, shown
 from jaxrec.data.values import as_index, as_labels
 from jaxrec.errors import UserError
 
@@ -40,8 +41,8 @@ def code_ids(column: Column) -> Coded:
             problem = f"the id {shown(numbers[rounded][0])} is a float too large to hold every digit. Give ids as text."
             raise distinct.error(rounded.argmax(), problem)
     labels = as_labels(distinct.cells)
-    if (blank := first_true(pc.equal(labels, ""))) >= 0:
-        raise distinct.error(blank, "the id is missing. Fill it in or remove the row.")
+    if (blank := pc.binary_length(labels).to_numpy() == 0).any():
+        raise distinct.error(blank.argmax(), "the id is missing. Fill it in or remove the row.")
     return Coded(codes, labels)
 
 
@@ -53,17 +54,40 @@ def _code_small_integers(numbers: np.ndarray, top: int) -> Coded:
     return Coded(codes, pa.array(np.flatnonzero(seen)).cast(pa.large_string()))
 
 
+def _sorted_distinct(labels: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct labels in order, and the place of each label among them."""
+    if len(labels) > 1000 and longest(labels) <= 8 and first_true(pc.match_substring(labels, "\0")) < 0:
+        # Eight bytes sort as one integer, which is ten times as fast.
+        keys = np.frombuffer(pc.ascii_rpad(labels, 8, "\0").buffers()[2], ">u8", len(labels))
+        order = np.argsort(keys.astype(np.uint64))
+    else:
+        order = pc.array_sort_indices(labels).to_numpy()
+    ordered, is_new, place = labels.take(order), np.ones(len(labels), bool), np.empty(len(labels), np.int32)
+    is_new[1:] = pc.not_equal(ordered[1:], ordered[:-1]).to_numpy(zero_copy_only=False)
+    place[order] = np.cumsum(is_new, dtype=np.int32) - 1
+    return ordered if is_new.all() else ordered.filter(is_new), place
+
+
 def unite(*columns: Coded) -> tuple[pd.Index, list[np.ndarray]]:
     """The sorted ids of all the columns, and each column as int32 positions in them."""
-    merged = pa.concat_arrays([column.labels for column in columns]).dictionary_encode()
-    order = pc.array_sort_indices(merged.dictionary)
-    rank = np.empty(len(order), np.int32)
-    rank[order.to_numpy()] = np.arange(len(order), dtype=np.int32)
-    places, start, positions = rank[merged.indices.to_numpy()], 0, []
+    ids, places = _sorted_distinct(pa.concat_arrays([column.labels for column in columns]))
+    start, positions = 0, []
     for codes, labels in columns:
-        positions.append(places[start : start + len(labels)][codes])
+        positions.append(places[start : start + len(labels)].take(codes))
         start += len(labels)
-    return as_index(merged.dictionary.take(order)), positions
+    return as_index(ids), positions
+
+
+def code_pair(table: Table, first: int, second: int) -> list[Coded]:
+    """Two columns of ids. Arrow and NumPy release the GIL, so a long table takes a thread for each."""
+
+    def code(position: int) -> Coded:
+        return code_ids(table.column(position))
+
+    if table.length < 100_000:
+        return [code(first), code(second)]
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        return list(pool.map(code, (first, second)))
 
 
 def id_column(column: Column) -> pd.Index:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import pandas as pd
 
 from jaxrec.data.attributes import align, read_items
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.ids import Coded, code_ids, unite
+from jaxrec.data.ids import Coded, code_pair, unite
 from jaxrec.data.options import Columns, ReadOptions, as_names
 from jaxrec.data.repeats import context_codes, latest, row_keys
 from jaxrec.data.roles import RATINGS, Wanted, plain_name
@@ -133,7 +134,7 @@ def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tupl
         wanted = dataclasses.replace(wanted, extra=table.context)
     found = wanted.locate(table)
     notes = wanted.notes(table, found)
-    user, item = (code_ids(table.column(found[role])) for role in ("user", "item"))
+    user, item = code_pair(table, found["user"], found["item"])
     fields: dict[str, Any] = {}
     for role, parse in (
         ("rating", lambda column: as_numbers(column, options.decimal)),
@@ -148,6 +149,8 @@ def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tupl
     for name in wanted.extra:
         if name not in found:
             notes.append(f"{table.source} has no column {shown(name)}, so that context is unknown.")
+            if len(found) < table.width:  # it may be there under another name
+                warnings.warn(notes[-1], stacklevel=2)
         elif plain_name(name) in declared:
             context[name] = as_numbers(table.column(found[name]), options.decimal, allow_gaps=True)
         else:

@@ -144,8 +144,8 @@ class Wanted:
             return table.header
         if len(self.names) > table.width and self.strict:
             raise UserError(f"{self.flag} names {len(self.names)} columns, but {table.source} has {table.width}.")
-        if not self.strict and self.kind is RATINGS and table.header and self.recognised(table.header) >= 2:
-            return table.header
+        if not self.strict and len(self.names) != table.width and self.recognised(table.header or ()) >= 2:
+            return table.header  # the names were meant for a table of another shape
         return [*self.names, *[""] * table.width][: table.width]
 
     @staticmethod

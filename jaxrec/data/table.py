@@ -36,7 +36,7 @@ def first_true(mask: Cells) -> int:
     return pc.index(mask, True).as_py()
 
 
-def _longest(text: Cells) -> int:
+def longest(text: Cells) -> int:
     return pc.max(pc.binary_length(text)).as_py() or 0
 
 
@@ -55,9 +55,9 @@ class Column:
             return
         if pa.types.is_dictionary(self.cells.type):
             chunks = getattr(self.cells, "chunks", [self.cells])
-            if any(is_text(chunk.dictionary) and _longest(chunk.dictionary) > most for chunk in chunks):
+            if any(is_text(chunk.dictionary) and longest(chunk.dictionary) > most for chunk in chunks):
                 self.distinct()[1].limit_length(most, what)
-        elif is_text(self.cells) and _longest(self.cells) > most:
+        elif is_text(self.cells) and longest(self.cells) > most:
             row = first_true(pc.greater(pc.binary_length(self.cells), most))
             raise self.error(row, f"this is longer than the limit of {most:,} bytes for {what}.")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.dataset import Links
-from jaxrec.data.ids import Coded, code_ids
+from jaxrec.data.ids import Coded, code_pair
 from jaxrec.data.options import ReadOptions
 from jaxrec.data.repeats import latest, row_keys
 from jaxrec.data.roles import TRUST, Wanted
@@ -44,7 +44,7 @@ def read_trust(source: Any, options: ReadOptions) -> RawLinks:
         weight = np.ones(table.length)
         if "weight" not in wanted.mapped and wanted.names is None:
             _refuse_unnamed_weights(table, found)
-    truster, trustee = (code_ids(table.column(found[role])) for role in ("truster", "trustee"))
+    truster, trustee = code_pair(table, found["truster"], found["trustee"])
     return RawLinks(truster, trustee, weight, wanted.notes(table, found))
 
 

@@ -9,12 +9,13 @@ from jaxrec.data.table import Column, first_true, is_text, shown
 
 GAPS = ["", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "\\n"]
 LARGEST = 1e30  # squares and sums of anything larger mean nothing, and float32 ends at 3e38
+_TEXT = pd.Index([], dtype="str").dtype  # looked up once: it costs more than a short index does
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED = {".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
 
 
 def as_index(labels: pa.Array) -> pd.Index:
-    return pd.Index(labels.to_pandas() if len(labels) > 100 else labels.to_pylist(), dtype="str")
+    return pd.Index(labels.to_pandas() if len(labels) > 100 else labels.to_pylist(), dtype=_TEXT)
 
 
 def as_labels(cells: pa.Array) -> pa.Array:
@@ -102,6 +103,8 @@ def as_text(column: Column) -> pd.Series:
 
 def is_blank(column: Column) -> bool:
     """Whether every cell is empty."""
+    if pa.types.is_primitive(column.cells.type):
+        return column.cells.null_count == len(column.cells)
     for cells in (column.cells[:1], column.cells):
         if first_true(pc.not_equal(as_labels(Column(cells, column.where).distinct()[1].cells), "")) >= 0:
             return False

@@ -24,6 +24,13 @@ def test_ids_are_sorted_text_whatever_their_type(dtype):
     assert data.fingerprint == jaxrec.load(RATINGS).fingerprint
 
 
+@pytest.mark.parametrize("prefix", ["", "é", "a long prefix "])
+def test_many_ids_sort_as_python_sorts_them(prefix):
+    users = [f"{prefix}{number}" for number in np.random.default_rng(0).integers(30_000, size=100_000)]
+    data = jaxrec.load(pd.DataFrame({"user": users, "item": range(len(users))}), [(users[0], "new")])
+    assert data.user_ids.tolist() == sorted({*users, "new"}) and data.user_ids[data.user].tolist() == users
+
+
 def test_as_ids():
     assert as_ids([7, 7.0, " 7", "007", "NA", "null", 2**70]).tolist() == [*"777", "007", "NA", "null", str(2**70)]
     assert as_ids([2**53 + 1, -1]).tolist() == [str(2**53 + 1), "-1"]
@@ -157,6 +164,10 @@ def test_read_rows_keeps_every_row():
     assert listed(read_rows(twice).to_frame()) == listed(twice.astype({"user": str}))
     assert len(read_rows(RATINGS[:0])) == len(read_rows(pd.DataFrame())) == 0
     assert read_rows(RATINGS, context="day").context is None
+    with pytest.warns(match="no column 'day'"):
+        read_rows(RATINGS.assign(weekday="mon"), context="day")
+    assert read_rows(RATINGS.rename(columns={"rating": "n"}), columns="user,item,rating").rating.tolist() == [1, 0, 5]
+    assert read_rows(RATINGS[["item", "user"]], columns="user,item,rating").user_ids.tolist() == ["10", "9"]
     assert read_rows(RATINGS.assign(rating=["?", 1, 2]), skip="rating").rating is None
     with pytest.raises(jaxrec.UserError, match="no ratings"):
         read_rows(RATINGS.assign(rating=None), need_rating=True)
