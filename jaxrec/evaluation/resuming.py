@@ -100,7 +100,7 @@ def _definition(value: Any) -> list[Any]:
             return [_contents(file), [each for each in enclosed if inspect.isfunction(each)]]
         used = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
         return [value.__code__, value.__defaults__, value.__kwdefaults__, enclosed, used]
-    if installed:
+    if installed and (module is value or getattr(module, value.__name__, None) is value):
         return [_contents(file)]
     members = vars(value).items()
     own = {name: member for name, member in members if inspect.isfunction(member) or not name.startswith("__")}
