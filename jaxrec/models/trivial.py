@@ -26,9 +26,9 @@ class BiasConfig:
     reg: float | None = bounded(None, low=1e-6)
 
 
-def _fit_bias(config: Settings, data: Dataset, earlier: Any) -> Params:
+def bias_params(data: Dataset, reg: float | None = None) -> Params:
     mean, scale = factors.mean_and_scale(data)
-    fit = fit_biases(data, (data.labels - mean) / scale, None if config.reg is None else (config.reg, config.reg))
+    fit = fit_biases(data, (data.labels - mean) / scale, None if reg is None else (reg, reg))
     sides = {"users": {"bias": fit.users}, "items": {"bias": fit.items}}
     return {"mean": mean + scale * fit.centre, "scale": scale, "bias_penalty": fit.penalties[0], **sides}
 
@@ -39,7 +39,7 @@ def _score_bias(config: Settings, params: Params, query: Query) -> Array:
     )
 
 
-def _fold_in_bias(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
+def fold_in_bias(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
     errors = (newcomers.rating - params["mean"]) / params["scale"] - params["items"]["bias"][newcomers.rows.item]
     sums, counts = (np.bincount(newcomers.owner, each, len(newcomers.users)) for each in (errors, None))
     return {"bias": sums / (counts + params["bias_penalty"])}
@@ -87,9 +87,9 @@ BIAS = Model(
     summary="The mean plus a shrunken bias for the user and one for the item",
     config=BiasConfig(),
     tasks=("rating", "click"),
-    stages=(Stage("biases", _fit_bias),),
+    stages=(Stage("biases", lambda config, data, earlier: bias_params(data, config.reg)),),
     score_pairs=_score_bias,
-    fold_in=_fold_in_bias,
+    fold_in=fold_in_bias,
     space={"reg": Range(0.5, 50.0, log=True)},
 )
 MODELS = (MEAN, BIAS, POPULAR)
