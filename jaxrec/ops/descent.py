@@ -17,7 +17,7 @@ from jaxrec.ops import noise
 from jaxrec.ops.sharding import by_batch
 
 Weights = dict[str, Any]
-Lookups = dict[str, Array]
+Lookups = dict[str, Any]
 
 # A pass over a table is cheaper than gathering and scattering its optimiser state until the table is this much larger.
 _SPARSE_ABOVE = 8
@@ -42,6 +42,23 @@ def batches(examples: ArrayLike, batch_size: int) -> Array:
     return (jnp.asarray(examples) + batch_size - 1) // batch_size
 
 
+@jax.custom_vjp
+def penalised(vectors: Array, strength: ArrayLike) -> Array:
+    """`vectors`, whose gradient gains that of ½·strength·vectors², at no cost of a pass to sum the penalty itself.
+
+    The step minimises a mean, so a penalty meant for each example's loss is divided by the batch's size.
+    """
+    return vectors
+
+
+penalised.defvjp(lambda *given: (given[0], given), lambda given, gradient: (gradient + given[1] * given[0], None))
+
+
+def averaged(average: Weights, weights: Weights, epochs: ArrayLike, decay: ArrayLike) -> Weights:
+    """The running mean of the weights after `epochs` epochs, in which each older epoch counts `decay` times as much."""
+    return optax.incremental_update(weights, average, (1 - decay) / (1 - decay ** jnp.asarray(epochs)))
+
+
 def epoch(
     optimiser: optax.GradientTransformation,
     state: State,
@@ -58,7 +75,8 @@ def epoch(
         optimiser: an elementwise optax transformation. It may be built from traced values inside the caller's `jit`.
             On a large table its decay and momentum reach only the rows used.
         examples: how many there are; may be traced.
-        draw: `(picks (batch_size,), key) -> (lookups, batch)`. `lookups[name]` indexes a table, in any shape.
+        draw: `(picks (batch_size,), key) -> (lookups, batch)`. `lookups[name]` indexes a table, in any shape, or
+            is a tuple of such indices, for which the loss gets a tuple of vectors.
         loss: `(net, vectors, batch, key) -> (batch_size,)`, where `vectors[name]` is `tables[name][lookups[name]]`.
             The step minimises its mean.
     """
@@ -74,31 +92,37 @@ def epoch(
         def objective(net: Any, vectors: Lookups) -> Array:
             return jnp.where(positions < examples, loss(net, vectors, batch, loss_key), 0).sum() / batch_size
 
-        vectors = {name: table[lookups[name]] for name, table in tables.items()}
+        vectors = {name: jax.tree.map(table.__getitem__, lookups[name]) for name, table in tables.items()}
         value, (net_gradient, gradients) = jax.value_and_grad(objective, (0, 1))(state.weights["net"], vectors)
         net, net_moments = _apply(optimiser, state.weights["net"], state.moments["net"], net_gradient)
         new_tables, moments, scratch = {}, {}, dict(scratch)
         for name, table in tables.items():
             rows, old = lookups[name], state.moments["tables"][name]
             if name in scratch:
-                summed = scratch[name].at[rows].add(gradients[name])
+                summed = _add_rows(scratch[name], rows, gradients[name])
+                rows = jnp.concatenate([each.ravel() for each in jax.tree.leaves(rows)])
                 gradient = summed[rows]
                 new_tables[name], moments[name] = _apply_to_rows(optimiser, table, old, rows, gradient)
                 # Writing 0 * gradient orders the reset after the read, so that XLA does not copy the table.
                 scratch[name] = summed.at[rows].set(0 * gradient)
             else:
-                gradient = jnp.zeros_like(table).at[rows].add(gradients[name])
+                gradient = _add_rows(jnp.zeros_like(table), rows, gradients[name])
                 new_tables[name], moments[name] = _apply(optimiser, table, old, gradient)
         state = State({"net": net, "tables": new_tables}, {"net": net_moments, "tables": moments}, state.steps + 1)
         return state, scratch, total + value
 
     used, _ = jax.eval_shape(draw, jnp.zeros(batch_size, jnp.int32), key)
-    large = {
-        name: table for name, table in state.weights["tables"].items() if len(table) > _SPARSE_ABOVE * used[name].size
-    }
+    sizes = {name: sum(each.size for each in jax.tree.leaves(rows)) for name, rows in used.items()}
+    large = {name: table for name, table in state.weights["tables"].items() if len(table) > _SPARSE_ABOVE * sizes[name]}
     start = (state, jax.tree.map(jnp.zeros_like, large), jnp.zeros(()))
     state, _, total = lax.fori_loop(0, batches(examples, batch_size), step, start)
     return state, total * batch_size / jnp.maximum(examples, 1)
+
+
+def _add_rows(table: Array, rows: Any, values: Any) -> Array:
+    for index, part in zip(jax.tree.leaves(rows), jax.tree.leaves(values), strict=True):
+        table = table.at[index].add(part)
+    return table
 
 
 def _apply(optimiser: optax.GradientTransformation, weights: Any, moments: Any, gradient: Any) -> tuple[Any, Any]:

@@ -1,0 +1,258 @@
+"""The one stage of FM, NFM and CFM.
+
+The objective is the loss summed over rows, plus ½·reg·‖v‖² and ½·bias_reg·w² for each feature, plus ½·head_reg·‖θ‖² a
+row for the head. A feature's penalty is shared out among its rows, so a step touches only the features it uses.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxrec.data.dataset import Dataset, round_up, slots
+from jaxrec.data.features import ContextCoder, item_features
+from jaxrec.models import factors
+from jaxrec.models.config import Settings
+from jaxrec.models.contract import Info, Params, Stage
+from jaxrec.models.machines import network
+from jaxrec.models.machines.network import Part
+from jaxrec.ops import descent, negatives, noise
+from jaxrec.ops.histories import Histories
+
+_ROWS_SHARING_NEGATIVES = 64
+_ROWS_TO_TRUST_UNKNOWN = 20
+
+
+class Inputs(NamedTuple):
+    """The training rows, padded to a rounded length.
+
+    Attributes:
+        context: (index, value), each (rows, fields).
+        attributes: (index, value), each (item slots, positions).
+        uses: for each kind of feature, how many rows have each one.
+        usual: (fields, context slots): each value's mean in its field.
+        unknown: (fields,): each field's slot for an unknown value.
+    """
+
+    rows: Any
+    n_items: Any
+    user: Any
+    item: Any
+    target: Any
+    context: tuple[Any, Any]
+    attributes: tuple[Any, Any]
+    uses: dict[str, Any]
+    usual: Any
+    unknown: Any
+    mean: Any
+    scale: Any
+    offset: Any
+    histories: Histories | None
+
+
+class State(NamedTuple):
+    descending: descent.State
+    average: descent.Weights
+    epochs: Array
+
+
+def _label_scale(config: Settings, data: Dataset) -> tuple[np.float32, np.float32]:
+    if config.task == "rating":
+        return factors.mean_and_scale(data)
+    low = data.labels.min() if config.task == "click" else 0
+    return np.float32(low), np.float32(1 - low)
+
+
+def prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
+    coder, features, rows = ContextCoder.fit(data), item_features(data), len(data)
+    index, value = coder.encode(data.context, rows)
+    item_uses = data.item_counts[:, None] * (features.value != 0)
+    uses = {
+        "users": data.user_counts,
+        "items": data.item_counts,
+        "context": np.bincount(index.ravel(), minlength=slots(coder.size)),
+        "attributes": np.bincount(features.index.ravel(), item_uses.ravel(), slots(len(features.names))),
+    }
+    usual = [np.bincount(i, x, slots(coder.size)) / rows for i, x in zip(index.T, value.T, strict=True)]
+    mean, scale = _label_scale(config, data)
+    target = np.ones(rows) if config.task == "ranking" else (data.labels - mean) / scale
+    offset = target.mean() * (config.task != "ranking")
+    if config.task == "click" and config.loss != "squared":
+        offset = np.log(offset / (1 - offset + 1e-6) + 1e-6)
+
+    def padded(column: np.ndarray) -> np.ndarray:
+        return np.pad(column, [(0, round_up(rows) - rows)] + [(0, 0)] * (column.ndim - 1))
+
+    one_by_one = config.task == "ranking" and config.loss != "softmax"
+    return Inputs(
+        rows=np.int32(rows),
+        n_items=np.int32(len(data.item_ids)),
+        user=padded(data.user),
+        item=padded(data.item),
+        target=padded(target.astype(np.float32)),
+        context=(padded(index), padded(value)),
+        attributes=(features.index, features.value),
+        uses={kind: counts.astype(np.float32) for kind, counts in uses.items()},
+        usual=np.array(usual, np.float32).reshape(-1, slots(coder.size)),
+        unknown=coder.encode(None, 1)[0][0],
+        mean=mean,
+        scale=scale,
+        offset=np.float32(offset),
+        histories=Histories.of(data.user, data.item, data.user_slots) if one_by_one else None,
+    )
+
+
+def _kinds(inputs: Inputs) -> list[str]:
+    given = {"context": inputs.context, "attributes": inputs.attributes}
+    return ["users", "items", *(kind for kind, (index, _) in given.items() if index.shape[1])]
+
+
+def _optimiser(config: Settings) -> optax.GradientTransformation:
+    return optax.adam(config.learning_rate, b2=config.b2)
+
+
+def init(config: Settings, inputs: Inputs, key: Array) -> State:
+    tables = {}
+    for number, kind in enumerate(_kinds(inputs)):
+        used = inputs.uses[kind] > 0
+        tables[kind] = config.spread * noise.normal(noise.fold(key, number), (len(used), config.rank)) * used[:, None]
+        tables[f"{kind} bias"] = jnp.zeros(len(used))
+    head = network.head(config).init(key, lambda kernel: kernel[:1])
+    weights = {"tables": tables, "net": {"offset": inputs.offset, **({"head": head} if head else {})}}
+    return State(descent.init(_optimiser(config), weights), weights, jnp.zeros(()))
+
+
+def chance_as_negative(inputs: Inputs) -> Array:
+    """Half of the softmax's negatives are drawn by popularity and half evenly."""
+    known = jnp.arange(len(inputs.uses["items"])) < inputs.n_items
+    return (inputs.uses["items"] / inputs.rows + known / inputs.n_items) / 2
+
+
+def _draw(config: Settings, inputs: Inputs, picks: Array, key: Array) -> tuple[descent.Lookups, dict[str, Any]]:
+    """In ranking, the items looked up are the rows' own and then the negatives."""
+    user, item = inputs.user[picks], inputs.item[picks]
+    batch = {"target": inputs.target[picks], "context": inputs.context[1][picks]}
+    if config.task == "ranking":
+        if inputs.histories is not None:
+            others, batch["lacks"] = negatives.sample(key, inputs.histories, user, config.negatives, inputs.n_items)
+        else:
+            shape, keys = (
+                (len(picks) // math.gcd(len(picks), _ROWS_SHARING_NEGATIVES), config.negatives),
+                noise.split(key),
+            )
+            popular = inputs.item[noise.integers(keys[0], shape, inputs.rows)]
+            others = jnp.where(jnp.arange(shape[1]) % 2, popular, noise.integers(keys[1], shape, inputs.n_items))
+        item = jnp.concatenate([item, others.ravel()])
+    batch["attributes"] = inputs.attributes[1][item]
+    found = {
+        "users": user,
+        "items": item,
+        "context": inputs.context[0][picks],
+        "attributes": inputs.attributes[0][item],
+    }
+    batch["lookups"] = {kind: found[kind] for kind in _kinds(inputs)}
+    return {name: rows for kind, rows in batch["lookups"].items() for name in (kind, f"{kind} bias")}, batch
+
+
+def _parts(config: Settings, inputs: Inputs, vectors: descent.Lookups, batch: Any, key: Array) -> tuple[Part, Part]:
+    """What asks (the user and context) and what is asked about (the item and its attributes), with their penalties."""
+    parts, size = {}, len(batch["target"])
+    for number, (kind, rows) in enumerate(batch["lookups"].items()):
+        share = (1 / (size * jnp.maximum(inputs.uses[kind], 1)))[rows]
+        if kind in ("items", "attributes"):
+            own = jnp.arange(len(rows)) < size
+            share *= own if kind == "items" else own[:, None] & (batch[kind] != 0)
+        vector = descent.penalised(vectors[kind], config.reg * share[..., None])
+        bias = descent.penalised(vectors[f"{kind} bias"], config.bias_reg * share)
+        if kind in batch:
+            values = noise.dropout(noise.fold(key, number), batch[kind], config.feature_dropout)
+            parts[kind] = Part.of(vector, bias, values)
+        else:
+            parts[kind] = Part.single(vector, bias)
+    asking = parts["users"].join(parts["context"]) if "context" in parts else parts["users"]
+    return asking, parts["items"].join(parts["attributes"]) if "attributes" in parts else parts["items"]
+
+
+def _pointwise(config: Settings, scores: Array, target: Any) -> Array:
+    if config.task == "rating" or config.loss == "squared":
+        return (scores - target) ** 2 / 2
+    if config.loss == "brier":
+        return 3 * (jax.nn.sigmoid(scores) - target) ** 2
+    return optax.sigmoid_binary_cross_entropy(scores, target)
+
+
+def _loss(config: Settings, inputs: Inputs, net: Any, vectors: descent.Lookups, batch: Any, key: Array) -> Array:
+    size, keys = len(batch["target"]), noise.split(key)
+    net = net | {"head": jax.tree.map(lambda leaf: descent.penalised(leaf, config.head_reg), net.get("head", {}))}
+    asking, items = _parts(config, inputs, vectors, batch, keys[0])
+    rows = asking.join(items.at(slice(size)))
+    if config.task != "ranking":
+        rows = rows._replace(pooled=noise.dropout(keys[1], rows.pooled, config.dropout))
+        return _pointwise(config, network.row_scores(config, net, rows), batch["target"])
+    own = network.row_scores(config, net, rows)
+    others = jax.tree.map(lambda field: field[size:].reshape(-1, config.negatives, *field.shape[1:]), items)
+    if inputs.histories is not None:
+        scores = network.row_scores(config, net, asking.at((slice(None), None)).join(others))
+        return _pointwise(config, own, 1.0) + jnp.sum(batch["lacks"] * _pointwise(config, scores, 0.0), axis=1)
+    groups = jax.tree.map(lambda field: field.reshape(len(others.bias), -1, *field.shape[1:]), asking)
+    item = batch["lookups"]["items"]
+    drawn = item[size:].reshape(-1, 1, config.negatives)
+    correction = jnp.log(config.negatives * chance_as_negative(inputs)[drawn])
+    scores = network.grid_scores(config, net, groups, others) - correction
+    scores = jnp.where(drawn == item[:size].reshape(len(drawn), -1, 1), -jnp.inf, scores).reshape(size, -1)
+    return jax.nn.logsumexp(jnp.column_stack([own, scores]), axis=1) - own
+
+
+def step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[State, Info]:
+    descending, loss = descent.epoch(
+        _optimiser(config),
+        state.descending,
+        key,
+        examples=inputs.rows,
+        batch_size=config.batch_size,
+        draw=lambda picks, key: _draw(config, inputs, picks, key),
+        loss=lambda *given: _loss(config, inputs, *given),
+    )
+    average = descent.averaged(state.average, descending.weights, state.epochs + 1, config.averaging)
+    return State(descending, average, state.epochs + 1), {"loss": loss}
+
+
+def _fill_unseen(table: Array, uses: Array) -> Array:
+    """Gives ids with no rows a mean of the rest, in which the rarest count most, being most like them."""
+    weight = jnp.where(uses > 0, 1 / uses, 0)
+    return jnp.where(uses > 0, table.T, (weight @ table / weight.sum())[..., None]).T
+
+
+def _fill_unknown(inputs: Inputs, table: Array) -> Array:
+    """An unknown context value stands for its field's mean, unless enough training rows had the field blank."""
+    blanks = inputs.uses["context"][inputs.unknown]
+    trust = blanks / (blanks + _ROWS_TO_TRUST_UNKNOWN)
+    return table.at[inputs.unknown].set((trust * table[inputs.unknown].T + (1 - trust) * (inputs.usual @ table).T).T)
+
+
+def export(config: Settings, inputs: Inputs, state: State) -> Params:
+    def tables(kind: str) -> dict[str, Array]:
+        return {"factors": state.average["tables"][kind], "bias": state.average["tables"][f"{kind} bias"]}
+
+    users, items = (
+        {name: _fill_unseen(table, inputs.uses[kind]) for name, table in tables(kind).items()}
+        for kind in ("users", "items")
+    )
+    part, (index, value) = Part.single(**items), inputs.attributes
+    if index.shape[1]:
+        part = part.join(Part.of(*(table[index] for table in tables("attributes").values()), value))
+        part = Part(*(_fill_unseen(field, inputs.uses["items"] + value.any(axis=1)) for field in part))
+    params = {"users": users, "items": part._asdict(), "net": state.average["net"]}
+    params["context"] = {name: jnp.zeros_like(table[:1]) for name, table in users.items()}
+    if "context" in _kinds(inputs):
+        params["context"] = {name: _fill_unknown(inputs, table) for name, table in tables("context").items()}
+    if config.task == "ranking":
+        params["chance"] = chance_as_negative(inputs)
+    return params | {"mean": inputs.mean, "scale": inputs.scale}
+
+
+NETWORK = Stage("network", prepare, init, step, export, stops_early=True)
