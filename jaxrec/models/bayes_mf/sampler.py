@@ -5,7 +5,6 @@ from the conditional (Papandreou and Yuille 2010). The draw is over-relaxed (Adl
 calls for much less added noise, so the solutions are close to the conditional means. They are what is averaged.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +15,8 @@ from jax import Array, lax
 from jaxrec.data.dataset import Dataset, round_up
 from jaxrec.data.features import ContextCoder
 from jaxrec.models.bayes_mf import average, effects, features, ordinal, priors, variances
+from jaxrec.models.bayes_mf.features import Design
+from jaxrec.models.bayes_mf.priors import Prior
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Query
 from jaxrec.ops import noise
@@ -30,16 +31,25 @@ _WARM_UP_EPOCHS = 4
 _SPARE_RANK = 10
 _BLOCK = 2048
 
+Noises = tuple[variances.Noise, variances.Noise]
 
-class Inputs(NamedTuple):
-    """Pairs are (users, items). Arrays over ratings are padded, and `real` is 0 in the padding."""
 
-    layouts: tuple[Rows, Rows]
-    designs: tuple[features.Design, features.Design]
+class Ratings(NamedTuple):
+    """The rows, padded, with the interval of each one's latent number. `real` is 0 in the padding."""
+
     ids: tuple[Any, Any]
+    counts: tuple[Any, Any]
     low: Any
     high: Any
     real: Any
+
+
+class Inputs(NamedTuple):
+    """Here and throughout, a pair is (users, items)."""
+
+    ratings: Ratings
+    layouts: tuple[Rows, Rows]
+    designs: tuple[Design, Design]
     cells: dict[str, effects.Cells]
     coding: Params
     scale: Params
@@ -51,17 +61,18 @@ class Side(NamedTuple):
     draw: Any
     solved: Any
     total: Any
-    prior: priors.Prior
+    prior: Prior
 
 
 class Chain(NamedTuple):
-    """`offset` is each rating's sum of effects, and `precision` the noise's for a typical user and item."""
+    """`precision` is the noise's for a typical pair and `weight` for each rating; `offset` is its sum of effects."""
 
     sides: tuple[Side, Side]
-    noises: tuple[variances.Noise, variances.Noise]
+    noises: Noises
     precision: Any
     effects: dict[str, effects.Effect]
     offset: Any
+    weight: Any
 
 
 class State(NamedTuple):
@@ -84,19 +95,27 @@ def prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
     layouts = group_both(data.user, data.item, shape, np.arange(len(data), dtype=np.int32))
     columns = data.user, data.item, *scale.intervals(data.labels), np.ones(len(data), np.float32)
     user, item, low, high, real = (np.pad(column, spare) for column in columns)
-    return Inputs(layouts, features.designs(data), (user, item), low, high, real, cells, coding, scale._asdict())
+    ratings = Ratings((user, item), (layouts[0].counts, layouts[1].counts), low, high, real)
+    return Inputs(ratings, layouts, features.designs(data), cells, coding, scale._asdict())
 
 
 def init(config: Settings, inputs: Inputs, key: Array) -> State:
     def start(side: int) -> tuple[Side, variances.Noise]:
-        prior, ones = priors.Prior.start(inputs.designs[side], config.rank, side), jnp.ones_like(counts[side])
+        prior, ones = Prior.start(inputs.designs[side], config.rank, side), jnp.ones_like(counts[side])
         table = prior.centre + 0.3 * jnp.sqrt(prior.guess) * noise.normal(keys[side], (len(ones), config.rank + 2))
         return Side(table, table, jnp.zeros_like(table), prior), variances.Noise(ones, ones, jnp.float32(0))
 
-    keys, counts = noise.split(key), [rows.counts for rows in inputs.layouts]
+    keys, counts = noise.split(key), inputs.ratings.counts
     (users, user_noise), (items, item_noise) = start(0), start(1)
     groups = {name: effects.start(cells) for name, cells in inputs.cells.items()}
-    chain = Chain((users, items), (user_noise, item_noise), jnp.float32(1.5), groups, jnp.zeros_like(inputs.real))
+    chain = Chain(
+        (users, items),
+        (user_noise, item_noise),
+        jnp.float32(1.5),
+        groups,
+        jnp.zeros_like(inputs.ratings.real),
+        1.5 * inputs.ratings.real,
+    )
     empty = average.Average.empty(len(counts[0]), len(counts[1]), config.rank + _SPARE_RANK)
     return State(chain, empty, jax.tree.map(jnp.zeros_like, _tracked(chain)), jnp.float32(0), jnp.float32(0))
 
@@ -112,63 +131,81 @@ def _tracked(chain: Chain) -> Params:
     }
 
 
-def _weight(inputs: Inputs, noises: tuple[variances.Noise, ...], precision: Array) -> Array:
-    return inputs.real * precision * noises[0].precision[inputs.ids[0]] * noises[1].precision[inputs.ids[1]]
+def _weight(ratings: Ratings, noises: Noises, precision: Array) -> Array:
+    return ratings.real * precision * noises[0].precision[ratings.ids[0]] * noises[1].precision[ratings.ids[1]]
 
 
 @jax.jit
-def _draw_latent(inputs: Inputs, chain: Chain, key: Array) -> tuple[Array, Array, Array, Array]:
-    """Each rating's product of vectors, latent number, error and weight."""
-    users, items = (side.draw for side in chain.sides)
-    blocks = tuple(ids.reshape(-1, _BLOCK) for ids in inputs.ids)
-    dots = lax.map(lambda ids: product("nk,nk->n", users[ids[0]], items[ids[1]]), blocks).ravel()
-    weight, mean = _weight(inputs, chain.noises, chain.precision), dots + chain.offset
-    latent = ordinal.draw_latent(noise.fold(key, -1), inputs.low, inputs.high, mean, weight + 1 - inputs.real)
-    return dots, latent, latent - mean, weight
+def _draw_latent(key: Array, ratings: Ratings, users: Array, items: Array, offset: Array, weight: Array) -> Any:
+    """Each rating's product of vectors, latent number and error."""
+
+    def of_block(ids: tuple[Array, Array]) -> Array:
+        # On CPU a product with ones is three times as fast as a sum or a batched dot.
+        return product("nk,k->n", users[ids[0]] * items[ids[1]], jnp.ones(users.shape[1]))
+
+    dots = lax.map(of_block, tuple(ids.reshape(-1, _BLOCK) for ids in ratings.ids)).ravel()
+    precision = jnp.where(weight > 0, weight, 1)
+    latent = ordinal.draw_latent(noise.fold(key, -1), ratings.low, ratings.high, dots + offset, precision)
+    return dots, latent, latent - dots - offset
 
 
 @jax.jit
-def _draw_noise(inputs: Inputs, chain: Chain, key: Array, dots: Array, latent: Array, error: Array) -> tuple[Any, ...]:
-    """The noise levels, and each rating's sum of effects, target for the vectors and weight."""
-    keys, noises, squares = noise.split(noise.fold(key, -2), 3), list(chain.noises), inputs.real * error**2
-    for side in (0, 1):
-        counts, others = inputs.layouts[side].counts, noises[1 - side].precision[inputs.ids[1 - side]]
-        sums = jax.ops.segment_sum(squares * others, inputs.ids[side], len(counts))
-        noises[side] = variances.draw_noise(keys[side], counts, chain.precision * sums)
-    precision = variances.chi_squared(keys[2], 4 + jnp.sum(inputs.real)) / (2 + jnp.vdot(sums, noises[1].precision))
-    return tuple(noises), precision, latent - error - dots, dots + error, _weight(inputs, tuple(noises), precision)
+def _draw_noise(key: Array, ratings: Ratings, noises: Noises, precision: Array, error: Array) -> Any:
+    """The noise levels, and each rating's weight."""
+    keys, drawn, squares = noise.split(noise.fold(key, -2), 3), list(noises), ratings.real * error**2
+    for side, counts in enumerate(ratings.counts):
+        others = drawn[1 - side].precision[ratings.ids[1 - side]]
+        sums = jax.ops.segment_sum(squares * others, ratings.ids[side], len(counts))
+        drawn[side] = variances.draw_noise(keys[side], counts, precision * sums)
+    noises, rows = (drawn[0], drawn[1]), jnp.sum(ratings.counts[0])
+    precision = variances.chi_squared(keys[2], 4 + rows) / (2 + jnp.vdot(sums, noises[1].precision))
+    return noises, precision, _weight(ratings, noises, precision)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _perturb(side: int, inputs: Inputs, prior: priors.Prior, key: Array, target: Array, weight: Array) -> Any:
-    """The row solver's target, penalty, weight and prior, with their noise."""
-    for_target, for_prior = noise.split(noise.fold(key, -3 - side))
-    mean, order = prior.mean(inputs.designs[side]), inputs.layouts[side].values[0]
+@jax.jit
+def _share_out(dots: Array, latent: Array, error: Array) -> tuple[Array, Array]:
+    """What the effects explain of each latent number, and what is left for the vectors."""
+    return latent - error - dots, dots + error
+
+
+@jax.jit
+def _perturb(key: Array, design: Design, prior: Prior, order: Array, target: Array, weight: Array) -> dict[str, Array]:
+    """The row solver's arguments, with their noise. `order` lays the ratings out for it."""
+    for_target, for_prior = noise.split(noise.fold(key, -1))
+    mean, weight = prior.mean(design), weight[order]
     mean += _JITTER * jnp.sqrt(prior.variance) * noise.normal(for_prior, mean.shape)
-    target += _JITTER * lax.rsqrt(weight + 1 - inputs.real) * noise.normal(for_target, target.shape)
-    return target[order], 1 / prior.variance, weight[order], mean
+    target = target[order] + _JITTER * lax.rsqrt(weight) * noise.normal(for_target, order.shape)
+    return {"target": target, "penalty": 1 / prior.variance, "weight": weight, "prior": mean}
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _accept(side: int, inputs: Inputs, old: Side, key: Array, solved: Array) -> Side:
-    draw, counts = solved + _REFLECTION * (solved - old.draw), inputs.layouts[side].counts
-    prior = priors.draw_prior(noise.fold(key, -5 - side), inputs.designs[side], old.prior, draw, counts)
-    return Side(draw, solved, old.total + solved, prior)
+@jax.jit
+def _accept(key: Array, design: Design, counts: Array, old: Side, solved: Array) -> Side:
+    draw = solved + _REFLECTION * (solved - old.draw)
+    return Side(draw, solved, old.total + solved, priors.draw_prior(key, design, old.prior, draw, counts))
+
+
+_fold = jax.jit(noise.fold)
+
+
+def draw_side(
+    key: Array, rows: Rows, design: Design, own: Side, other: Array, target: Array, weight: Array, steps: int
+) -> Side:
+    """One side's vectors given the `other` side's, then its prior given them."""
+    terms = _perturb(key, design, own.prior, rows.values[0], target, weight)
+    return _accept(key, design, rows.counts, own, solve_rows(rows, other, **terms, start=own.solved, steps=steps))
 
 
 def sweep(config: Settings, inputs: Inputs, chain: Chain, key: Array) -> Chain:
-    dots, latent, error, weight = _draw_latent(inputs, chain, key)
-    groups = {}
-    for number, name in enumerate(sorted(inputs.cells)):
-        groups[name], error = effects.draw(key, number, inputs.cells[name].of_row, chain.effects[name], error, weight)
-    noises, precision, offset, target, weight = _draw_noise(inputs, chain, key, dots, latent, error)
-    sides = list(chain.sides)
-    for side, rows in enumerate(inputs.layouts):
-        targets, penalty, weights, prior = _perturb(side, inputs, sides[side].prior, key, target, weight)
-        terms = {"weight": weights, "prior": prior, "start": sides[side].solved, "steps": config.solver_steps}
-        solved = solve_rows(rows, sides[1 - side].draw, targets, penalty, **terms)
-        sides[side] = _accept(side, inputs, sides[side], key, solved)
-    return Chain((sides[0], sides[1]), noises, precision, groups, offset)
+    ratings, sides, groups = inputs.ratings, list(chain.sides), {}
+    dots, latent, error = _draw_latent(key, ratings, sides[0].draw, sides[1].draw, chain.offset, chain.weight)
+    for number, (name, cells) in enumerate(sorted(inputs.cells.items())):
+        groups[name], error = effects.draw(key, number, cells.of_row, chain.effects[name], error, chain.weight)
+    noises, precision, weight = _draw_noise(key, ratings, chain.noises, chain.precision, error)
+    offset, target = _share_out(dots, latent, error)
+    for side, (rows, design) in enumerate(zip(inputs.layouts, inputs.designs, strict=True)):
+        terms = sides[side], sides[1 - side].draw, target, weight, config.solver_steps
+        sides[side] = draw_side(_fold(key, -3 - side), rows, design, *terms)
+    return Chain((sides[0], sides[1]), noises, precision, groups, offset, weight)
 
 
 @jax.jit
@@ -180,7 +217,7 @@ def _count(chain: Chain, sums: Params) -> Params:
 def _close_epoch(inputs: Inputs, state: State, chain: Chain, recent: Params) -> tuple[State, Info]:
     """Adds an epoch's means to the run's. Early epochs count for little, so the chain can stop at any of them."""
     weight = jnp.minimum(state.epochs / _WARM_UP_EPOCHS, 1) ** 2 + 1e-3
-    share, counts = weight / (state.weight + weight), (inputs.layouts[0].counts, inputs.layouts[1].counts)
+    share, counts = weight / (state.weight + weight), inputs.ratings.counts
     tables, strengths = [], []
     for side, each in enumerate(chain.sides):
         expected = each.prior._replace(weights=recent["weights"][side]).mean(inputs.designs[side])
@@ -193,9 +230,6 @@ def _close_epoch(inputs: Inputs, state: State, chain: Chain, recent: Params) -> 
     together = average.add(state.product, share, tables[0], tables[1], counts)
     after = State(chain._replace(sides=(users, items)), together, means, state.epochs + 1, state.weight + weight)
     return after, {"noise": recent["scale"]}
-
-
-_fold = jax.jit(noise.fold)
 
 
 def step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[State, Info]:
