@@ -14,6 +14,7 @@ have a meaning:
 """
 
 import dataclasses
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -103,6 +104,10 @@ class Stage:
     reads: tuple[str, ...] | None = None
     stops_early: bool = False
     threaded: bool = False
+
+
+def normal_reach(config: Any, params: Any, share: float) -> float:
+    return statistics.NormalDist().inv_cdf((1 + share) / 2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

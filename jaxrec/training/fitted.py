@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import statistics
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -17,15 +16,11 @@ from jaxrec.data.loading import read_links, read_rows
 from jaxrec.errors import UserError
 from jaxrec.files import PathLike
 from jaxrec.models.config import suggest
-from jaxrec.models.contract import Query
+from jaxrec.models.contract import Query, normal_reach
 from jaxrec.training import folding, lookup, saving
 from jaxrec.training.scoring import Scorer
 
 _ROWS_IN_A_PAGE = 1 << 20
-
-
-def _normal_reach(config: Any, params: Any, share: float) -> float:
-    return statistics.NormalDist().inv_cdf((1 + share) / 2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +99,7 @@ class Fitted:
         table["basis"] = self._basis(query.user, query.item)
         if scorer.model.deviation is not None and self.task != "ranking":
             table["deviation"] = scorer.each_pair(scorer.model.deviation, query).astype(np.float64)
-            reach = table["deviation"] * (scorer.model.reach or _normal_reach)(scorer.config, scorer.params, interval)
+            reach = table["deviation"] * (scorer.model.reach or normal_reach)(scorer.config, scorer.params, interval)
             table["lower"], table["upper"] = scorer.clip(prediction - reach), scorer.clip(prediction + reach)
         return pd.DataFrame(table)
 

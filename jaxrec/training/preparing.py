@@ -49,14 +49,19 @@ def choose_config(model: Model, task: str, preset: str | None, changes: Mapping[
 
 
 def training_data(model: Model, config: Any, task: str, data: Dataset) -> Dataset:
-    """What the model is given: only what it uses, with no trace of other ids. Refuses data that lacks a need."""
+    """What the model is given: only what it uses, with no trace of other ids."""
+    data = only_used(model, config, data)
+    if task == "ranking" and data.task == "click":
+        data = data.rows(data.labels > 0).replace(rating=None)
+    return _scramble_items(data.compact())
+
+
+def only_used(model: Model, config: Any, data: Dataset) -> Dataset:
+    """`data` without the inputs that the model does not use. Refuses data that lacks a need."""
     for need in model.needs:
         if getattr(config, f"{need}_weight", None) != 0:
             _require(model, need, data)
-    if task == "ranking" and data.task == "click":
-        data = data.rows(data.labels > 0).replace(rating=None)
-    data = data.replace(**{field: None for name, field in INPUTS.items() if name not in model.uses})
-    return _scramble_items(data.compact())
+    return data.replace(**{field: None for name, field in INPUTS.items() if name not in model.uses})
 
 
 def _require(model: Model, need: str, data: Dataset) -> None:

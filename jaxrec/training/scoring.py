@@ -14,13 +14,13 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import ContextCoder
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import NO_DAY, Model, Params, Query
+from jaxrec.models.item_scores import item_scorer
 from jaxrec.ops import cores
 from jaxrec.training import listing
 from jaxrec.training.history import History
 from jaxrec.training.listing import Lists
 
 _PAIR_PAGES = ((1, 64), (1, 2048), (8, 2048))  # (blocks, pairs in each): few shapes, so few compiles
-_PAIRS_IN_A_BLOCK = 1 << 13
 _WORTH_SORTING_ITEMS = 4_000_000  # users × items
 
 
@@ -32,26 +32,6 @@ def _score_page(score: Callable[..., Array], config: Settings, params: Params, p
 @functools.partial(jax.jit, static_argnums=0)
 def _vectors(vectors: Callable[..., Any], config: Settings, params: Params) -> tuple[Array, Array, Array]:
     return vectors(config, params)
-
-
-@functools.cache
-def item_scorer(model: Model, item_slots: int) -> Callable[[Settings, Params, Query], Array]:
-    """The model's `score_items`, or one made from its `vectors` or its `score_pairs`."""
-
-    def from_vectors(config: Settings, params: Params, query: Query) -> Array:
-        assert model.vectors is not None
-        base, users, items = model.vectors(config, params)
-        return base[query.user, None] + listing.dot_scores(users, items, query)
-
-    def from_pairs(config: Settings, params: Params, query: Query) -> Array:
-        def one_user(row: Query) -> Array:
-            pairs = Query(*(jnp.broadcast_to(field, (item_slots, *field.shape)) for field in row))
-            return model.score_pairs(config, params, pairs._replace(item=jnp.arange(item_slots)))
-
-        together = min(len(query.user), 1 << max(0, (_PAIRS_IN_A_BLOCK // item_slots).bit_length() - 1))
-        return lax.map(one_user, query) if together == 1 else lax.map(one_user, query, batch_size=together)
-
-    return model.score_items or (from_pairs if model.vectors is None else from_vectors)
 
 
 def _same_for_all(scores: Array, query: Query) -> Array:
