@@ -17,7 +17,7 @@ from jaxrec.ops import cores
 from jaxrec.ops.sharding import device_count
 
 _LONGEST = 4096
-_SMALL = 150_000
+_TINY, _SMALL = 40_000, 150_000
 _PADDING_WORTH_A_WIDTH = 0.04
 _ENTRIES_FOR_A_CORE = 20_000
 
@@ -72,6 +72,8 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def _widths(lengths: np.ndarray, entries: int) -> np.ndarray:
     """More widths mean less padding but a longer compile, which only larger data repays. `lengths` is sorted."""
+    if entries < _TINY:
+        return 8 ** np.arange(1, 5)
     if entries < (_SMALL if cores.on_cpu() else 100 * _SMALL):
         return 4 ** np.arange(1, 7)
     ladder = 2 ** np.arange(13)

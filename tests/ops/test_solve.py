@@ -6,7 +6,7 @@ from jaxrec.ops.rows import group_rows, order_by, spans
 from jaxrec.ops.solve import solve_rows
 
 K, COLUMNS = 6, 50
-LENGTHS = np.array([0, 1, 2, 3, 4, 5, 16, 17, 70, 0, 4096, 4097, 9000, 5000, *[3] * 700])
+LENGTHS = np.array([0, 1, 2, 3, 4, 5, 16, 17, 70, 0, 4096, 4097, 9000, 5000, *[3] * 700, *[400] * 50])
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +65,9 @@ def test_repeated_single_steps_approach_the_solution(problem):
 
 def test_short_rows_of_high_rank_are_solved_in_the_dual():
     rng = np.random.default_rng(1)
-    row, table = np.repeat([0, 1], [12, 3]), np.float32(rng.normal(size=(15, 40)))
+    row, table = np.repeat([0, 1], [12, 3]), np.float32(rng.normal(size=(15, 70)))
     solved = solve_rows(group_rows(row, np.arange(15), 2), table, 1.0, 0.5)
-    expected = [np.linalg.solve(y.T @ y + 0.5 * np.eye(40), y.sum(axis=0)) for y in np.split(np.float64(table), [12])]
+    expected = [np.linalg.solve(y.T @ y + 0.5 * np.eye(70), y.sum(axis=0)) for y in np.split(np.float64(table), [12])]
     np.testing.assert_allclose(solved, expected, atol=1e-5)
 
 
