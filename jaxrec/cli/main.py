@@ -5,6 +5,7 @@ Each command is a module here with a docstring (its help), `define(args)`, which
 """
 
 import difflib
+import gc
 import importlib
 import inspect
 import io
@@ -37,6 +38,7 @@ _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status: 2 for a user's mistake."""
+    gc.set_threshold(200_000)  # imports and tracing make many lasting objects; rescanning them is a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected output is a file that jaxrec may read again
         sys.stdout.reconfigure(encoding="utf-8")
     try:
