@@ -132,7 +132,7 @@ class Model:
         reach: `(config, params, share) -> float`, on the host: how many deviations either side of a prediction hold
             that share of the labels. The default is the normal distribution's.
         explain: `(config, params, user, item) -> {part: (kind, indices, weights)}`, on the host, where `kind` is
-            "user", "item" or "feature" and says how to name the indices.
+            "user", "item", or a tuple of the model's own feature names, which those of `item_features` follow.
         describe: `(config, params) -> dict` of what the fit learnt that a user should know, such as a part's weight.
         uses: which of "trust", "reviews", "items", "context" and "timestamps" it is given.
         needs: those of `uses` that it is refused without, unless a config field such as `trust_weight` is 0.
@@ -157,7 +157,7 @@ class Model:
     item_similarity: Callable[[Settings, Params, int], np.ndarray] | None = None
     deviation: Callable[[Settings, Params, Query], jax.Array] | None = None
     reach: Callable[[Settings, Params, float], float] | None = None
-    explain: Callable[[Settings, Params, int, int], Mapping[str, tuple[str, Any, Any]]] | None = None
+    explain: Callable[[Settings, Params, int, int], Mapping[str, tuple[Any, Any, Any]]] | None = None
     describe: Callable[[Settings, Params], Mapping[str, Any]] | None = None
     uses: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()

@@ -197,9 +197,14 @@ class Fitted:
         if scorer.model.explain is None:
             raise UserError(f"{self.name} has no attention weights to explain a score with.")
         parts = scorer.model.explain(scorer.config, scorer.params, self._index("user", user), self._index("item", item))
-        names = {"user": self.user_ids, "item": self.item_ids, "feature": pd.Index(self.feature_names, dtype="str")}
+
+        def names(kind: str | tuple[str, ...]) -> pd.Index:
+            return (
+                self._known(kind)[0] if isinstance(kind, str) else pd.Index([*kind, *self.feature_names], dtype="str")
+            )
+
         tables = [
-            pd.DataFrame({"part": part, "id": names[kind].take(np.asarray(index)), "weight": np.asarray(weight)})
+            pd.DataFrame({"part": part, "id": names(kind).take(np.asarray(index)), "weight": np.asarray(weight)})
             for part, (kind, index, weight) in parts.items()
         ]
         return pd.concat([table.sort_values("weight", ascending=False) for table in tables], ignore_index=True)
