@@ -38,7 +38,7 @@ _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status: 2 for a user's mistake."""
-    gc.set_threshold(200_000)  # imports and tracing make many lasting objects; rescanning them is a tenth of a short run
+    gc.set_threshold(200_000)  # rescanning what imports and tracing make is a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected output is a file that jaxrec may read again
         sys.stdout.reconfigure(encoding="utf-8")
     try:

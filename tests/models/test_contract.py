@@ -1,7 +1,6 @@
 """What every registered model must do, in every task it supports."""
 
 import dataclasses
-import functools
 
 import numpy as np
 import pandas as pd
@@ -9,42 +8,13 @@ import pytest
 
 import jaxrec
 from jaxrec.models import registry
+from tests.models.every_model import as_clicks, brief, cases, each_model, fitted
 
-NAMES = list(registry.BUILT_IN)
 TRIVIAL = {"rating": "mean", "click": "mean", "ranking": "popular"}
-each_model = pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in NAMES])
-
-
-def cases(select):
-    return [
-        pytest.param(name, value, marks=pytest.mark.xdist_group(name))
-        for name in NAMES
-        for value in select(registry.get(name))
-    ]
-
-
-def as_clicks(data):
-    return data.replace(rating=np.where(data.rating > 3, 1.0, 0.0))
-
-
-def brief(name):
-    """Settings that shorten a fit without changing what is compiled."""
-    fields = dataclasses.asdict(registry.get(name).config)
-    return {field: min(value or 2, 2) for field, value in fields.items() if field.endswith("epochs") and value != 0}
-
-
-@pytest.fixture(scope="module")
-def fitted(tiny_split):
-    @functools.cache
-    def fit(name, task=None):
-        task = task or registry.get(name).tasks[0]
-        return jaxrec.fit(name, as_clicks(tiny_split[0]) if task == "click" else tiny_split[0], task=task)
-
-    return lambda name, task=None: fit(name, task or registry.get(name).tasks[0])
 
 
 @pytest.mark.parametrize("name, task", cases(lambda model: model.tasks))
-def test_it_learns_something(name, task, fitted, tiny_split):
+def test_it_learns_something(name, task, tiny_split):
     test = as_clicks(tiny_split[1]) if task == "click" else tiny_split[1]
     score, floor = (jaxrec.evaluate(fitted(each, task), test) for each in (name, TRIVIAL[task]))
     assert all(np.isfinite(value) for value in score.values())
@@ -63,7 +33,7 @@ def test_each_preset_gives_finite_predictions(name, preset, tiny_split):
 
 
 @each_model
-def test_predictions_keep_row_order_and_name_their_basis(name, fitted, tiny_split):
+def test_predictions_keep_row_order_and_name_their_basis(name, tiny_split):
     model, row = fitted(name), tiny_split[0].to_frame().iloc[0]
     pairs = pd.DataFrame(
         {"user": [row.user, "?", row.user, "?", row.user], "item": [row["item"]] * 2 + ["?"] * 2 + [row["item"]]}
@@ -79,7 +49,7 @@ def test_predictions_keep_row_order_and_name_their_basis(name, fitted, tiny_spli
 
 
 @each_model
-def test_lists_are_the_best_unseen_predictions(name, fitted, tiny_split):
+def test_lists_are_the_best_unseen_predictions(name, tiny_split):
     model, seen = fitted(name), tiny_split[0].to_frame()
     lists = model.recommend(top=5)
     assert set(lists.user) == set(model.user_ids)
@@ -93,7 +63,7 @@ def test_lists_are_the_best_unseen_predictions(name, fitted, tiny_split):
 
 
 @each_model
-def test_a_saved_model_restores_to_the_same_results(name, fitted, tiny_split, tmp_path):
+def test_a_saved_model_restores_to_the_same_results(name, tiny_split, tmp_path):
     fitted(name).save(tmp_path / "model")
     restored = jaxrec.restore(tmp_path / "model")
     assert restored.config == fitted(name).config
@@ -112,9 +82,8 @@ def test_held_out_rows_change_no_bit(name, tiny):
     train, test = jaxrec.split(tiny)
     held = tiny.to_frame().merge(test.to_frame()[["user", "item"]], how="left", indicator=True)["_merge"] == "both"
     changed = tiny.replace(rating=np.where(held, 6 - tiny.rating, tiny.rating), review=tiny.review.mask(held, "leak"))
-    task = registry.get(name).tasks[0]
-    sets = [as_clicks(data) if task == "click" else data for data in (train, jaxrec.split(changed)[0])]
-    first, second = (jaxrec.fit(name, data, task=task, **brief(name)).predict(test) for data in sets)
+    sets = (train, jaxrec.split(changed)[0])
+    first, second = (jaxrec.fit(name, data, **brief(name)).predict(test) for data in sets)
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
@@ -133,7 +102,7 @@ def test_it_is_refused_without_what_it_needs(name, tiny_split):
 
 
 @each_model
-def test_fold_in_serves_a_newcomer_or_is_refused(name, fitted, tiny_split):
+def test_fold_in_serves_a_newcomer_or_is_refused(name, tiny_split):
     model, rows = fitted(name), tiny_split[0].to_frame()
     twin = rows.user.value_counts().index[0]
     history = rows[rows.user == twin].assign(user="newcomer")
