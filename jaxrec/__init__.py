@@ -19,7 +19,7 @@ _HOMES = {
     "list_models": "jaxrec.models.registry",
     "Fitted": "jaxrec.training.fitted",
     "restore": "jaxrec.training.fitted",
-    "fit": "jaxrec.training.fitting",
+    "fit": "jaxrec.evaluation.selection",
     "evaluate": "jaxrec.evaluation.protocol",
     "compare": "jaxrec.evaluation.comparison",
     "tune": "jaxrec.evaluation.tuning",

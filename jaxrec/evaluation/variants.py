@@ -79,7 +79,7 @@ def line_up(models: Models, data: Dataset, task: str | None) -> tuple[list[Varia
     if isinstance(models, Mapping):
         named = [parse(entry, str(label)) for label, entry in models.items()]
     else:
-        named = [parse(entry) for entry in _entries(models, task or data.task)]
+        named = [parse(entry) for entry in entries(models, task or data.task)]
     if task is None:
         usual = not named or any(data.task in variant.model.tasks for variant in named)
         task = data.task if usual else named[0].model.tasks[0]
@@ -93,7 +93,7 @@ def line_up(models: Models, data: Dataset, task: str | None) -> tuple[list[Varia
     return list(variants.values()), task
 
 
-def _entries(models: Any, task: str) -> list[str | Model]:
+def entries(models: Any, task: str) -> list[str | Model]:
     if models is None:
         own = [name for name in registry.names() if name not in registry.BUILT_IN]
         return [name for name in _SHORT_LIST[task] if name in registry.BUILT_IN] + _suited(own, task)

@@ -6,6 +6,8 @@ Objective: ‖X − ZB‖² + Σ penalty·B², with no item predicting itself. A
 popularity to the power `popularity_power`; 0 is the published model.
 Solution: with each feature scaled to have penalty reg, P = (ZᵀZ + reg·I)⁻¹ and the score is zⱼ − (zP)ⱼ / Pⱼⱼ. Where
 users are fewer than features, A = (ZZᵀ + reg·I)⁻¹ gives the same scores, since reg·P = I − ZᵀAZ.
+Windows: with `window`, B is learnt from runs of that many items in each user's order of time, not from whole
+histories. That finds which items are taken up together, and adds to the usual model in a blend.
 Limit: the inverse has at most `max_size` rows. If users and features both exceed that, only the commonest features
 stay, and the other items are not scored. Ties go to the more popular item. An unknown user is served by popularity.
 """
@@ -20,7 +22,8 @@ from scipy import sparse
 
 from jaxrec import memory
 from jaxrec.data.dataset import Dataset, Links, round_up, slots
-from jaxrec.errors import Diverged
+from jaxrec.data.splits import row_hashes
+from jaxrec.errors import Diverged, UnsuitableData
 from jaxrec.models import lists
 from jaxrec.models.config import Ladder, Range, Settings, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage
@@ -30,6 +33,7 @@ from jaxrec.ops.histories import Histories
 _CELLS_AT_ONCE = 1 << 22
 _ENTRIES_AT_ONCE = 1024
 _TIE_BREAK = 1e-6
+_WINDOWS_OF_A_ROW = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Config:
     popularity_power: float = bounded(0.3, high=1)
     trust_weight: float = 3.0
     max_size: int = bounded(8192, low=1, high=40_000)
+    window: int = bounded(0, high=1000)
 
 
 class _Problem(NamedTuple):
@@ -72,10 +77,14 @@ def _matrix(row: np.ndarray, feature: np.ndarray, value: np.ndarray, n_rows: int
     return Histories.of(row[keep], column[feature[keep]], n_rows, value[keep] * scale[feature[keep]])
 
 
-def _as_sparse(matrix: Histories, width: int) -> sparse.csr_array:
-    bounds = np.append(matrix.start, matrix.length.sum()).astype(np.int32)
-    entries = (matrix.values[: bounds[-1]], matrix.columns[: bounds[-1]], bounds)
-    return sparse.csr_array(entries, shape=(len(matrix.start), width))
+def _windows(data: Dataset, length: int, column: np.ndarray, scale: np.ndarray) -> Histories:
+    """Overlapping runs of each user's items, as rows of Z. A hash orders rows with one time."""
+    if data.timestamp is None:
+        raise UnsuitableData("ease needs times for its window. Give them in a column named timestamp.")
+    order, stride = np.lexsort((row_hashes(data, "window"), data.timestamp, data.user)), -(-length // _WINDOWS_OF_A_ROW)
+    first = np.arange(len(data)) // stride + _WINDOWS_OF_A_ROW * data.user[order].astype(np.int64)
+    row, item = (first[:, None] + np.arange(_WINDOWS_OF_A_ROW)).ravel(), data.item[order].repeat(_WINDOWS_OF_A_ROW)
+    return _matrix(row, item, np.full(len(row), _WINDOWS_OF_A_ROW**-0.5), row[-1] + 1, column, scale)
 
 
 def _prepare_gram(config: Settings, data: Dataset, earlier: Any) -> _Problem:
@@ -84,14 +93,15 @@ def _prepare_gram(config: Settings, data: Dataset, earlier: Any) -> _Problem:
     uses = np.bincount(feature, minlength=data.item_slots + data.user_slots).astype(np.float64)
     # A user whom nobody trusts is no feature, and an item outranks a user who is named a few times as often.
     uses[data.item_slots :] = (uses[data.item_slots :] - 1).clip(0) / 4
-    dual = users <= min(config.max_size, np.count_nonzero(uses))
+    dual = not config.window and users <= min(config.max_size, np.count_nonzero(uses))
     kept = np.argsort(-uses, kind="stable")[: min(np.count_nonzero(uses), len(uses) if dual else config.max_size)]
     column, scale = np.full(len(uses), -1, np.int32), np.ones(len(uses), np.float32)
     column[kept] = np.arange(len(kept))
     scale[: data.item_slots] = (np.maximum(counts, 1) / counts[data.item].mean()) ** (-config.popularity_power / 2)
 
-    design = _as_sparse(_matrix(row, feature, value, data.user_slots, column, scale), len(kept))
-    left = design[:users] if dual else design.T.tocsr()
+    design = histories.as_sparse(_matrix(row, feature, value, data.user_slots, column, scale), len(kept))
+    runs = config.window and histories.as_sparse(_windows(data, config.window, column, scale), len(kept))
+    left = design[:users] if dual else (runs if config.window else design).T.tocsr()
     size, right = left.shape[0], left.T.tocsr()
     memory.require(3 * 4 * size**2, f"ease with max_size={config.max_size}")
     gram, height = np.zeros((size, size), np.float32), max(1, _CELLS_AT_ONCE // 4 // size)
@@ -210,8 +220,8 @@ def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str
     own = _matrix(*features, len(users), params["column"], params["scale"])
     if "holders" not in params:
         return lists.extend(params, own=own)
-    holders = _as_sparse(Histories(**params["holders"]), len(params["inverse"]))
-    shared = (_as_sparse(own, holders.shape[0]) @ holders).tocoo()
+    holders = histories.as_sparse(Histories(**params["holders"]), len(params["inverse"]))
+    shared = (histories.as_sparse(own, holders.shape[0]) @ holders).tocoo()
     return lists.extend(
         params, own=own, peers=Histories.of(shared.row, shared.col, len(users), -shared.data / config.reg)
     )
@@ -228,14 +238,14 @@ EASE = Model(
     config=Config(),
     tasks=("ranking",),
     stages=(
-        Stage("gram", _prepare_gram, reads=("popularity_power", "trust_weight", "max_size")),
+        Stage("gram", _prepare_gram, reads=("popularity_power", "trust_weight", "max_size", "window")),
         Stage("inverse", _solve, reads=("reg",)),
     ),
     score_pairs=_score_pairs,
     score_items=_score_items,
     fold_in=_fold_in,
     describe=_describe,
-    uses=("trust",),
+    uses=("trust", "timestamps"),
     choices={"reg": Ladder((200.0, 5.0, 12.0, 32.0, 80.0, 500.0, 1250.0, 3000.0, 8000.0))},
     space={"reg": Range(5.0, 5000.0, log=True), "popularity_power": (0.0, 0.3, 0.6), "trust_weight": (0.0, 3.0, 6.0)},
 )

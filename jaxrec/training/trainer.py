@@ -79,11 +79,13 @@ class Trainer:
     checkpoints: list[Path] = dataclasses.field(default_factory=list)
     _results: dict[str, StageResult] = dataclasses.field(default_factory=dict, init=False)
 
+    def validation_mask(self) -> np.ndarray:
+        data = self.loop.data
+        return holdout_mask(data, min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(data)), self.loop.seed)
+
     def validating(self, held: np.ndarray | None = None) -> Self | None:
         """A trainer on most of these rows that measures itself on the rest, `held`, or None if there are too few."""
-        data = self.loop.data
-        if held is None:
-            held = holdout_mask(data, min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(data)), self.loop.seed)
+        data, held = self.loop.data, self.validation_mask() if held is None else held
         kept, held_out = data.rows(~held), data.rows(held)
         if self.task == "ranking":
             users = np.flatnonzero((held_out.user_counts > 0) & (kept.user_counts > 0))

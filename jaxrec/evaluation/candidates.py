@@ -1,0 +1,93 @@
+"""Which models `auto` tries, and what each is expected to cost.
+
+Planning from estimates, not from the clock, lets one seed give one result on any machine.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.errors import UserError
+from jaxrec.evaluation import variants
+from jaxrec.evaluation.variants import Variant
+
+
+class Size(NamedTuple):
+    """In millions of rows, and thousands of users and of items."""
+
+    rows: float
+    users: float
+    items: float
+
+
+class Candidate(NamedTuple):
+    """`seconds` covers validating and refitting, on two CPU cores, with compiling."""
+
+    text: str
+    seconds: Callable[[Size], float]
+    suits: Callable[[Dataset], bool] = lambda data: True
+    label: str | None = None
+
+
+def _has_context(data: Dataset) -> bool:
+    return data.context is not None
+
+
+def _has_long_runs(data: Dataset) -> bool:
+    """Whether most rows are in histories longer than a window, without which windows add nothing."""
+    return data.timestamp is not None and bool(np.median(data.user_counts[data.user]) > 20)
+
+
+def _inverse(thousands: float) -> float:
+    return min(thousands, 8.2) ** 3 / 10
+
+
+_BAYES = Candidate("bayes-mf", lambda size: 15 + 60 * size.rows + 0.3 * (size.users + size.items))
+_NEIGHBOURS = Candidate("item-knn", lambda size: 3 + 20 * size.rows)
+_MACHINE = Candidate("cfm", lambda size: 15 + 200 * size.rows, _has_context)
+_FALLBACK = {"rating": "als", "click": "als", "ranking": "ials"}
+# Most promising first.
+_CANDIDATES = {
+    "rating": (_BAYES, _NEIGHBOURS, _MACHINE),
+    "click": (_BAYES, _MACHINE, _NEIGHBOURS),
+    "ranking": (
+        Candidate(
+            "ials:reg=auto:confidence=auto:trust_weight=auto",
+            lambda s: 8 + 12 * s.rows + 0.3 * (s.users + s.items),
+            label="ials",
+        ),
+        Candidate("ease", lambda size: 5 + 10 * size.rows + _inverse(min(size.users, size.items))),
+        Candidate(
+            "ease:window=20:trust_weight=0",
+            lambda s: 5 + 20 * s.rows + _inverse(s.items),
+            _has_long_runs,
+            "ease:window=20",
+        ),
+        Candidate("dae", lambda size: 8 + 0.7 * size.users * size.items),
+    ),
+}
+
+
+def plan(data: Dataset, task: str, budget: float, named: str) -> tuple[list[Variant], dict[str, str]]:
+    """The models to try in order, and the reason for each one that is left out."""
+    if named:
+        return [_member(entry) for entry in variants.entries(named, task) if entry != "auto"] or [_member("auto")], {}
+    size = Size(len(data) / 1e6, len(data.user_ids) / 1e3, len(data.item_ids) / 1e3)
+    chosen, left_out = [], {}
+    for candidate in (candidate for candidate in _CANDIDATES[task] if candidate.suits(data)):
+        variant = variants.parse(candidate.text, candidate.label)
+        if (seconds := candidate.seconds(size)) <= budget:
+            chosen.append(variant)
+            budget -= seconds
+        else:
+            left_out[variant.label] = f"not tried: it would take about {seconds:.0f} s, and {budget:.0f} s were left"
+    return chosen or [variants.parse(_FALLBACK[task])], left_out
+
+
+def _member(entry: object) -> Variant:
+    variant = variants.parse(str(entry))
+    if variant.without or variant.task or variant.model.name == "auto":
+        raise UserError(f"auto cannot blend {entry!r}. Name other models, with presets and settings only.")
+    return variant
