@@ -32,8 +32,8 @@ _NEWCOMERS_AT_ONCE = 64
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    neighbours: int = bounded(300, 1, 4096)
-    shrink: float = 25.0
+    neighbours: int | None = bounded(300, 1, 4096)
+    shrink: float | None = 25.0
     damping: float = bounded(0.015, low=1e-9)
 
 
@@ -148,6 +148,8 @@ def _model(of_items: bool, **fields: Any) -> Model:
         score_pairs=functools.partial(_score_pairs, of_items),
         score_items=functools.partial(_score_items, of_items),
         fold_in=functools.partial(_fold_in, of_items),
+        task_defaults={"ranking": {"neighbours": None, "shrink": None}},
+        choices={"shrink": (25.0, 3.0), "neighbours": (100, 25)},
         space={
             "neighbours": Range(20, 1000, log=True),
             "shrink": Range(1.0, 300.0, log=True),
@@ -163,7 +165,6 @@ MODELS = (
         name="item-knn",
         summary="A user's ratings of the most similar items",
         config=Config(),
-        task_defaults={"ranking": {"neighbours": 50}},
         item_similarity=_item_similarity,
     ),
     _model(
@@ -171,6 +172,5 @@ MODELS = (
         name="user-knn",
         summary="The most similar users' ratings of an item",
         config=Config(damping=0.03),
-        task_defaults={"ranking": {"neighbours": 100}},
     ),
 )

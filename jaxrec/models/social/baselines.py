@@ -5,7 +5,7 @@ Prediction: μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ). Objective: that of `objective`,
 - `svd`, `pmf`, `lfm`: nothing. They differ in how the penalty grows with a row's count, and in the ranking loss.
 - `soreg` (Ma et al. 2011): trust_weight·Σ_{v∈T(u)} agreement(u, v)·‖pᵤ − pᵥ‖².
 - `social-mf` (Jamali and Ester 2010): trust_weight·‖pᵤ − the mean of pᵥ over T(u)‖².
-- `trust-mf` (Yang et al. 2013): trust_weight·Σ (1 − pᵤ·wᵥ)² over each link, seen from both of its ends.
+- `trust-mf` (Yang et al. 2013): trust_weight·(Σ (1 − pᵤ·xᵥ)² + ‖x‖²), over each link as seen from both of its ends.
 - `trust-svd` (Guo, Zhang and Yorke-Smith 2015): pᵤ is the user's own part plus a sum of learnt vectors over the items
   they rated, another over T(u) and another over those who trust them, each divided by the root of its size.
 
@@ -50,7 +50,7 @@ class SocialMFConfig(RankingConfig):
 
 @dataclasses.dataclass(frozen=True)
 class TrustMFConfig(objective.Config):
-    trust_weight: float = 0.1
+    trust_weight: float = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _fold_in_trust_svd(config: Settings, params: Params, arrivals: Newcomers) ->
     return newcomers.solve(config, params, arrivals, centre=centre)
 
 
-_RANKING: dict[str, Any] = {"solver": "adam", "rank": 32, "epochs": 100, "reg": 1.0, "reg_per_rating": 0.02}
+_RANKING: dict[str, Any] = {"solver": "adam", "rank": 32, "epochs": 100, "reg": 3.0, "reg_per_rating": 0.0}
 _RANKS: dict[str, Any] = {"tasks": ("rating", "click", "ranking"), "task_defaults": {"ranking": _RANKING}}
 _TRUSTS: dict[str, Any] = {"uses": ("trust",), "needs": ("trust",)}
 _ANY_TASK_SPACE = {"reg": Range(0.1, 60.0, log=True)}
@@ -163,7 +163,7 @@ MODELS = (
         fold_in=newcomers.solve,
         space=_ANY_TASK_SPACE | {"reg_per_rating": (0.0,)},
         tasks=_RANKS["tasks"],
-        task_defaults={"ranking": _RANKING | {"reg": 5.0, "reg_per_rating": 0.0}},
+        task_defaults={"ranking": _RANKING | {"reg": 2.0, "learning_rate": 0.003}},
     ),
     family.model(
         _plain,

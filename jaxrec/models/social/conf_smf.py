@@ -43,8 +43,8 @@ class Config(objective.Config):
         link_share: the probability that a step follows a trust link, in either direction, where the user has one.
     """
 
-    reg: float = 9.0
-    confidence: float = 0.5
+    reg: float = 8.5
+    confidence: float = 0.3
     relative: bool = True
     unit_confidence: bool = True
     refit_biases: bool = True
@@ -151,7 +151,7 @@ _PAPER = family.PAPER | {
     "friend_weight": 0.01,
     "walk_epochs": 30,
     "link_share": 0.0,
-    "learning_rate": 0.0002,
+    "learning_rate": 0.0004,
 }
 _UNWEIGHTED = _PAPER | {"confidence": 0.0, "learning_rate": family.PAPER["learning_rate"]}
 _FRIENDS_SPACE = {"friend_weight": Range(0.01, 1.0, log=True), "bias_tie": Range(0.0, 2.0)}
@@ -200,7 +200,7 @@ MODELS = (
         "cfi",
         "Matrix factorisation with more weight on higher ratings",
         Config(reg=11.0, relative=False, friend_weight=0.0),
-        _PAPER | {"friend_weight": 0.0, "learning_rate": 0.00006},
+        _PAPER | {"friend_weight": 0.0, "learning_rate": 0.00015},
         space=_CONFIDENCE_SPACE,
     ),
 )

@@ -21,7 +21,7 @@ PAPER = {
     "biases": False,
     "standardise": False,
     "solver": "momentum",
-    "learning_rate": 0.002,
+    "learning_rate": 0.004,
     "batch_size": 256,
     "epochs": 200,
 }

@@ -56,7 +56,7 @@ class Terms(NamedTuple):
         ties: (users, users) weights w. Adds Σ wᵤᵥ‖pᵤ − pᵥ‖².
         averaged: adds Σᵤ Wᵤ‖pᵤ − Σᵥ wᵤᵥpᵥ / Wᵤ‖² in its place, where Wᵤ = Σᵥ wᵤᵥ.
         bias_tie: the ties' strength on users' biases, as a share of that on their factors.
-        links: (users, n) weights w. Adds Σ wᵤᵥ(1 − pᵤ·xᵥ)², with x learnt as an item's factors are.
+        links: (users, n) weights w. Adds Σ wᵤᵥ(1 − pᵤ·xᵥ)² + trust_weight·‖x‖², with x learnt.
         sets: (users, n) matrix F. The penalty on pᵤ and bᵤ is centred on FᵤY, with Y learnt under `set_reg`.
         kept: what to add to `params`, for `model.friends` and fold-in.
     """
@@ -114,6 +114,14 @@ def penalties(config: Settings, counts: Any, bias_penalty: Any, xp: Any = jnp) -
     """(rows, rank + 1), for factors and then bias."""
     on_factors = xp.maximum(config.reg + config.reg_per_rating * counts[:, None], factors.SMALLEST_PENALTY)
     return xp.where(xp.arange(config.rank + 1) < config.rank, on_factors, bias_penalty)
+
+
+def item_penalties(config: Settings, start: Start, item: Array, counts: Array, bias_penalty: Any) -> Array:
+    """(n, rank + 1) for the n items `item`. Under an item's penalty, a link's vector would shrink to nothing."""
+    found = penalties(config, counts[item], bias_penalty)
+    if len(counts) == len(start.biases.items):
+        return found
+    return jnp.where(item[:, None] < len(start.biases.items), found, config.trust_weight)
 
 
 def tie_shares(rank: int, bias_tie: float) -> np.ndarray:

@@ -109,9 +109,8 @@ def draw(config: Settings, inputs: Inputs, picks: Array, key: Array) -> tuple[de
     real, item = entry < (rows.start[user] + count)[:, None], rows.columns[entry]
     target, weight = rows.values[entry], jnp.where(real, inputs.weights[entry], 0)
     user_bias, item_bias = jnp.where(config.biases, inputs.start.biases.penalties, 0)
-    item_counts = jnp.maximum(inputs.item_counts[item], 1)[..., None]
-    item_penalty = objective.penalties(config, item_counts.ravel(), item_bias).reshape(*item.shape, -1)
-    item_penalty *= real[..., None] / item_counts
+    item_penalty = objective.item_penalties(config, inputs.start, item.ravel(), inputs.item_counts, item_bias)
+    item_penalty = item_penalty.reshape(*item.shape, -1) * (real / jnp.maximum(inputs.item_counts[item], 1))[..., None]
     if config.task == "ranking":
         drawn, unseen = negatives.sample(negative_key, rows, user, _ROWS_IN_A_PIECE * config.negatives, inputs.items)
         weight = jnp.hstack([weight, jnp.tile(weight, config.negatives) * unseen])

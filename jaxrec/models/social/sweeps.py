@@ -102,11 +102,6 @@ def _init(config: Settings, inputs: Inputs, key: Array) -> State:
     return State(users, items, members, jnp.zeros_like(users))
 
 
-def _is_item(inputs: Inputs) -> Array:
-    """False for the columns that stand for links, which involve no bias."""
-    return jnp.arange(len(inputs.ratings.by_item.counts)) < len(inputs.start.biases.items)
-
-
 def _user_penalties(config: Settings, inputs: Inputs) -> Array:
     return objective.penalties(config, inputs.ratings.by_user.counts, inputs.start.biases.penalties[0])
 
@@ -120,16 +115,22 @@ def _user_problem(config: Settings, inputs: Inputs, state: State) -> dict[str, A
             gradient = _times(matrix, gradient)
         penalty += ties.stiffness[:, None] * ties.shares
         prior = (ties.stiffness[:, None] * state.users - gradient) * ties.shares / penalty
-    table = state.items.at[:, -1].set(_is_item(inputs).astype(jnp.float32))
+    # The columns that stand for links involve no bias.
+    table = state.items.at[:, -1].set(0).at[: len(inputs.start.biases.items), -1].set(1)
     return {"table": table, "offset": state.items[:, -1], "penalty": penalty, "prior": prior}
 
 
 @jax.jit
 def _item_problem(config: Settings, inputs: Inputs, users: Array) -> dict[str, Any]:
-    rows, is_item = inputs.ratings.by_item, _is_item(inputs)
-    on_bias = jnp.where(is_item, inputs.start.biases.penalties[1], objective.PINNED)[:, None]
-    problem = {"table": users.at[:, -1].set(1), "penalty": objective.penalties(config, rows.counts, on_bias)}
-    if len(is_item) == len(inputs.start.biases.items):
+    rows, start = inputs.ratings.by_item, inputs.start
+    penalty = objective.item_penalties(
+        config, start, jnp.arange(len(rows.counts)), rows.counts, start.biases.penalties[1]
+    )
+    problem = {
+        "table": users.at[:, -1].set(1),
+        "penalty": penalty.at[len(start.biases.items) :, -1].set(objective.PINNED),
+    }
+    if len(rows.counts) == len(start.biases.items):
         return problem | {"offset": users[:, -1]}
     return problem | {"target": rows.values[0] - rows.values[2] * users[rows.columns, -1]}
 
