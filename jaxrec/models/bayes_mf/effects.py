@@ -94,10 +94,27 @@ def find_cells(coding: Params, rows: Query) -> dict[str, Cells]:
         of_row, cells = pd.factorize(pack(owner, value), sort=True)
         # With one cell an owner a group is a second bias, and with one row a cell it is noise.
         if np.count_nonzero(np.diff(cells >> 32)) + 1 < len(cells) < len(of_row):
-            spare = (0, round_up(max(len(cells), 1024), steps=1) - len(cells))
-            owner, value = unpack(np.pad(cells, spare))
-            groups[name] = Cells(owner, value, np.int32(of_row))
+            groups[name] = _padded(cells, of_row)
     return groups
+
+
+def _padded(packed: np.ndarray, of_row: np.ndarray) -> Cells:
+    # Each size costs a compile, so there are few: powers of 4.
+    size = 4 ** max(5, -(-(len(packed) - 1).bit_length() // 2))
+    owner, value = unpack(np.pad(packed, (0, size - len(packed))))
+    return Cells(owner, value, of_row.astype(np.int32))
+
+
+def activity_class(counts: np.ndarray) -> np.ndarray:
+    return 1 + np.log2(counts + 1).astype(np.int32) // 2
+
+
+def unseen_cells(data: Dataset, unseen: np.ndarray) -> dict[str, Cells]:
+    """Groups that tell `features.unseen_rows` from the rest, cell 0: overall, and by how active the user or item is."""
+    classes = {"unseen": np.ones(len(data), np.int32)}
+    for name, ids, slots in (("users", data.user, data.user_slots), ("items", data.item, data.item_slots)):
+        classes[f"unseen {name}"] = activity_class(np.bincount(ids[~unseen], minlength=slots))[ids]
+    return {name: _padded(np.zeros(1, np.int64), each * unseen) for name, each in classes.items()}
 
 
 def start(cells: Cells) -> Effect:

@@ -15,6 +15,7 @@ _TRUST_BANDS = (0, 16)
 _MOST_ATTRIBUTES = 48
 _EXTRA_COMPONENTS = 8
 _POWER_STEPS = 3
+_UNSEEN_SHARE = 0.1
 
 
 class Design(NamedTuple):
@@ -59,8 +60,9 @@ def _bands(vectors: np.ndarray, edges: tuple[int, ...]) -> list[np.ndarray]:
     return [vectors[:, start:stop] for start, stop in itertools.pairwise(edges)]
 
 
-def _activity(vectors: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+def _activity(vectors: np.ndarray, ids: np.ndarray) -> list[np.ndarray]:
     """A side's degree and spectral groups. An id with no rows is taken for a typical one of the least active."""
+    counts = np.bincount(ids, minlength=len(vectors))
     degree = np.log(np.maximum(counts, 1), dtype=np.float32)
     degree -= np.average(degree, weights=counts)
     columns = np.column_stack([degree, 0.3 * degree**2, vectors])
@@ -101,15 +103,25 @@ def trust_matrix(data: Dataset) -> sparse.csr_array | None:
     return sparse.csr_array((weight, (links.truster, links.trustee)), shape=(data.user_slots,) * 2)
 
 
+def unseen_rows(count: int) -> np.ndarray:
+    """A mask of the rows to leave out of the features, though not out of the likelihood.
+
+    A training pair shapes its own user's and item's features, and a pair to predict does not, so the features promise
+    more of the first than they deliver for the second. These rows are of the second kind, and measure the gap.
+    """
+    return np.random.default_rng(0).random(count) < _UNSEEN_SHARE * (count >= 1 / _UNSEEN_SHARE**2)
+
+
 def designs(data: Dataset) -> tuple[Design, Design]:
     """For users: degree, what they rated and both directions of trust. For items: degree, raters and attributes."""
-    shape = (data.user_slots, data.item_slots)
-    rated, trust = sparse.csr_array((np.ones(len(data), np.float32), (data.user, data.item)), shape), trust_matrix(data)
+    shape, seen = (data.user_slots, data.item_slots), ~unseen_rows(len(data))
+    rated = sparse.csr_array((np.ones(seen.sum(), np.float32), (data.user[seen], data.item[seen])), shape)
+    trust = trust_matrix(data)
     rated.data[:] = 1
     jobs = [(rated, _BANDS[-1])] + ([] if trust is None else [(trust, _TRUST_BANDS[-1])])
     (users, items), *links = cores.each(lambda job: embed(*job), jobs)
     social = [band for pair in links for direction in pair for band in _bands(direction, _TRUST_BANDS)]
     return (
-        _design(_activity(users, data.user_counts) + social, data.user_counts),
-        _design(_activity(items, data.item_counts) + _attributes(data), data.item_counts),
+        _design(_activity(users, data.user[seen]) + social, data.user_counts),
+        _design(_activity(items, data.item[seen]) + _attributes(data), data.item_counts),
     )

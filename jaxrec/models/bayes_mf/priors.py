@@ -21,12 +21,14 @@ _GROUP_SHARE = 0.1
 
 
 class Prior(NamedTuple):
-    """Attributes:
-    centre: (k,): 1 at the slope, else 0.
-    guess: (k,): where `variance` starts, and its weak prior.
-    weights: (F, k), the regression.
-    shares: (G, k): the variance of each group's weights, as a multiple of `guess`.
-    variance: (k,), about the regression.
+    """For vectors of k coordinates, and F features in G groups.
+
+    Attributes:
+        centre: (k,): 1 at the slope, else 0.
+        guess: (k,): where `variance` starts, and its weak prior.
+        weights: (F, k), the regression.
+        shares: (G, k): the variance of each group's weights, as a multiple of `guess`.
+        variance: (k,), about the regression.
     """
 
     centre: Any
@@ -37,7 +39,8 @@ class Prior(NamedTuple):
 
     @classmethod
     def start(cls, design: Design, rank: int, bias_at: int) -> "Prior":
-        guess = jnp.full(rank + 2, 0.16 / max(rank, 1) ** 0.5).at[bias_at].set(0.15).at[1 - bias_at].set(0.03)
+        # Factors that start wide find their pattern soonest, so a few do, whatever the rank.
+        guess = jnp.pad(0.1 / (1 + jnp.arange(rank) / 3), (2, 0)).at[bias_at].set(0.15).at[1 - bias_at].set(0.03)
         centre = jnp.zeros(rank + 2).at[1 - bias_at].set(1)
         groups, features = design.groups.shape
         shares = jnp.full((groups, rank + 2), _GROUP_SHARE).at[0, bias_at].set(5).at[0, 1 - bias_at].set(1e-6)
@@ -69,7 +72,7 @@ def draw_prior(key: Array, design: Design, prior: Prior, table: Array, counts: A
     weight_variance = product("gf,gk->fk", design.groups, prior.shares) * prior.guess
     weights = draw_weights(for_weights, design.gram, moment, prior.variance, weight_variance)
 
-    # The bias and the slope each have their own share of a group; the factors, being interchangeable, have one.
+    # The bias and the slope each have their own share of a group; the factors have one between them.
     kinds = jax.nn.one_hot(jnp.minimum(jnp.arange(len(prior.guess)), 2), 3)
     squares = product("gf,fk,kc->gc", design.groups, weights**2 / prior.guess, kinds)
     freedom = _GUESS_WEIGHT + design.groups.sum(axis=1)[:, None] * kinds.sum(axis=0)

@@ -89,7 +89,9 @@ def prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
     coder, scale = ContextCoder.fit(data), ordinal.Scale.of(data.labels)
     coding = effects.coding(data, coder)
     spare = (0, round_up(-(-len(data) // _BLOCK), steps=16) * _BLOCK - len(data))
-    cells = effects.find_cells(coding, Query.of(data, coder))
+    cells = effects.find_cells(coding, Query.of(data, coder)) | effects.unseen_cells(
+        data, features.unseen_rows(len(data))
+    )
     cells = {name: group._replace(of_row=np.pad(group.of_row, spare)) for name, group in cells.items()}
     shape = (data.user_slots, data.item_slots)
     layouts = group_both(data.user, data.item, shape, np.arange(len(data), dtype=np.int32))

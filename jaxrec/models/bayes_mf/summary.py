@@ -18,22 +18,25 @@ def summarise(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Pa
     sampled = jax.device_get(earlier["sample"])
     product, means = sampled["product"], sampled["means"]
     params = {"coding": sampled["coding"], "scale": sampled["scale"], "effects": {}}
+    unseen = {name: means["effects"].pop(name).mean for name in list(means["effects"]) if name.startswith("unseen")}
     params["variances"] = {name: effect.variance for name, effect in means["effects"].items()}
     params["doubt"] = np.float32(sum(effect.doubt for effect in means["effects"].values()))
     params["noise"] = means["scale"] ** 2
     sides = (
         ("users", data.user_counts, product.user_bias, product.users),
-        ("items", data.item_counts, product.item_bias, product.items),
+        ("items", data.item_counts, product.item_bias + unseen["unseen"][1], product.items),
     )
     for (name, counts, bias, factors), deviation, strengths in zip(
         sides, means["noise"], means["variance"], strict=True
     ):
         doubt = variances.doubt(strengths, counts / (params["noise"] * deviation**2))
+        bias = bias + unseen[f"unseen {name}"][effects.activity_class(counts)]
         params[name] = {"bias": bias, "factors": factors, "noise": deviation**2, "doubt": doubt}
     picks = np.arange(0, len(data), len(data) // _ROWS_FOR_INTERVALS + 1)
     user, item = data.user[picks], data.item[picks]
     rest = np.sum(product.users[user] * product.items[item], axis=1)
-    for name, cells in sampled["cells"].items():
+    for name in means["effects"]:
+        cells = sampled["cells"][name]
         counts = np.bincount(cells.of_row[: len(data)])
         packed, mean = effects.pack(cells.owner, cells.value)[: len(counts)], means["effects"][name].mean[: len(counts)]
         params["effects"][name] = effects.to_table(*effects.with_defaults(name, packed, mean, counts))
