@@ -16,7 +16,7 @@ class Config:
     patience: int = 4
     batch_size: int | None = None
     learning_rate: float = 0.005
-    loss: Literal["squared", "logistic", "softmax", "brier"] = "logistic"
+    loss: Literal["squared", "logistic", "softmax"] = "logistic"
     reg: float = 0.1
     bias_reg: float = 0.1
     head_reg: float = 0.0
@@ -26,6 +26,7 @@ class Config:
     negatives: int = bounded(64, 1, 4096)
     spread: float = 0.02
     b2: float = 0.999
+    jitter: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)

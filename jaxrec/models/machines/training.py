@@ -172,6 +172,8 @@ def _parts(config: Settings, inputs: Inputs, vectors: descent.Lookups, batch: An
             values = noise.dropout(noise.fold(key, number), batch[kind], config.feature_dropout)
             parts[kind] = Part.of(vector, bias, values)
         else:
+            doubt = config.jitter * jax.lax.rsqrt(inputs.uses[kind][rows] + 1)[:, None]
+            vector += doubt * (2 * noise.uniform(noise.fold(key, number), vector.shape) - 1)
             parts[kind] = Part.single(vector, bias)
     asking = parts["users"].join(parts["context"]) if "context" in parts else parts["users"]
     return asking, parts["items"].join(parts["attributes"]) if "attributes" in parts else parts["items"]
@@ -180,8 +182,6 @@ def _parts(config: Settings, inputs: Inputs, vectors: descent.Lookups, batch: An
 def _pointwise(config: Settings, scores: Array, target: Any) -> Array:
     if config.task == "rating" or config.loss == "squared":
         return (scores - target) ** 2 / 2
-    if config.loss == "brier":
-        return 3 * (jax.nn.sigmoid(scores) - target) ** 2
     return optax.sigmoid_binary_cross_entropy(scores, target)
 
 
