@@ -44,6 +44,20 @@ class Histories(NamedTuple):
         return cls(bounds[:-1], np.diff(bounds), columns, means.astype(np.float32))
 
 
+def as_sparse(histories: Histories, width: int) -> sparse.csr_array:
+    """The matrix that `Histories.of` laid out, on the host."""
+    bounds = np.append(histories.start, histories.length.sum()).astype(np.int32)
+    entries = (histories.values[: bounds[-1]], histories.columns[: bounds[-1]], bounds)
+    return sparse.csr_array(entries, shape=(len(histories.start), width))
+
+
+def capped(histories: Histories, cap: int) -> np.ndarray:
+    """int32 (rows, cap), on the host: the columns that `padded` gives with no key, and −1 in the padding."""
+    length, slot = histories.length[:, None].astype(np.int64), np.arange(cap)
+    entry = np.where(slot < length, histories.start[:, None] + slot * np.maximum(length, cap) // cap, 0)
+    return np.where(slot < length, histories.columns[entry], -1).astype(np.int32)
+
+
 def each_tile(histories: Histories, rows: Array, visit: Callable[..., Carry], carry: Carry) -> Carry:
     """Folds `visit(carry, owner (t,), entry (t, w), real (t, w))` over every entry of `rows`, in time that suits them.
 

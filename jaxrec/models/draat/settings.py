@@ -1,0 +1,50 @@
+"""The settings and the `Model` fields that DRAAT shares with `nais` and `conv-fm`."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from jaxrec.models.config import Ladder, Range, bounded
+from jaxrec.models.draat import scoring
+
+SPACE = {"reg": Range(1.0, 12.0, log=True), "rank": (32, 64, 128), "noise": Range(0.3, 0.7)}
+FINE_TUNED = {"residual": False, "encoder_epochs": 10, "epochs": 30, "patience": 4, "rescored": 200}
+_SHARES = Ladder((0.25, 0.05, 0.5, 1.0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Shared:
+    residual: bool = True
+    rank: int = 64
+    # The autoencoders.
+    encoder_epochs: int = bounded(30, low=1)
+    encoder_learning_rate: float = 0.03
+    encoder_batch_size: int = bounded(128, low=1)
+    reg: float = 3.0
+    noise: float = bounded(0.5, low=0.01, high=0.99)
+    max_history: int = bounded(64, low=2, high=4096)
+    min_count: int = bounded(2, low=1)
+    core_attributes: bool = True
+    # The network.
+    attention_history: int = bounded(32, low=2, high=1024)
+    negatives: int = bounded(4, low=1, high=64)
+    epochs: int = 6
+    patience: int = 2
+    learning_rate: float = 0.003
+    batch_size: int = 32
+    network_reg: float = 1.0
+    rescored: int = bounded(48, low=1, high=4096)
+
+
+def model_fields(design: scoring.Design, config: Shared, paper: dict[str, Any]) -> dict[str, Any]:
+    shares = [field.name for field in dataclasses.fields(config) if field.name.endswith("_share")]
+    return {
+        "config": config,
+        "tasks": ("ranking",),
+        "score_pairs": functools.partial(scoring.score_pairs, design),
+        "score_items": functools.partial(scoring.score_items, design),
+        "fold_in": scoring.fold_in,
+        "describe": scoring.describe,
+        "presets": {"paper": FINE_TUNED | dict.fromkeys(shares, 1.0) | paper},
+        "choices": dict.fromkeys(shares, _SHARES),
+    }
