@@ -47,5 +47,5 @@ def _join_cluster(args: flags.FlagValues) -> bool:
         jax.distributed.initialize()
     except ValueError as error:
         raise jaxrec.UserError(f"--distributed found no cluster that JAX knows: {error}") from error
-    args.devices = "all"
+    args["devices"].value = "all"
     return jax.process_index() == 0

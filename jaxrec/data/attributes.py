@@ -9,7 +9,7 @@ from jaxrec.data.ids import Coded, code_ids
 from jaxrec.data.options import ReadOptions
 from jaxrec.data.roles import ITEMS, SKIPPED, Wanted, plain_name
 from jaxrec.data.sources import open_table
-from jaxrec.data.table import Column, listed
+from jaxrec.data.table import Column, shown
 from jaxrec.data.values import LARGEST, as_categories, as_numbers, as_text, parse_numbers
 from jaxrec.errors import UserError
 
@@ -30,29 +30,34 @@ def read_items(source: Any, numeric: tuple[str, ...], options: ReadOptions) -> R
     at = wanted.locate(table)["item"]
     names = wanted.header(table) or [table.name(position) for position in range(table.width)]
     declared = {plain_name(name) for name in numeric}
-    columns = {}
+    columns, notes = {}, [*table.notes]
     for position, name in enumerate(names):
         if position == at or name in SKIPPED or name.startswith("Unnamed: "):
             continue
         if name in columns:
-            raise UserError(f"{table.source} has two columns called {listed([name])}. Rename one.")
+            raise UserError(f"{table.source} has two columns called {shown(name)}. Rename one.")
         column = table.column(position)
         is_declared = plain_name(name) in declared
-        columns[name] = as_numbers(column, options.decimal, True) if is_declared else _typed(name, column, options)
-    return RawItems(code_ids(table.column(at)), pd.DataFrame(columns, index=range(table.length)), [*table.notes])
+        columns[name] = (
+            as_numbers(column, options.decimal, True) if is_declared else _typed(name, column, options, notes)
+        )
+    return RawItems(code_ids(table.column(at)), pd.DataFrame(columns, index=range(table.length)), notes)
 
 
-def _typed(name: str, column: Column, options: ReadOptions) -> Any:
+def _typed(name: str, column: Column, options: ReadOptions, notes: list[str]) -> Any:
     codes, distinct = column.distinct()
     labels = as_text(distinct)
     if plain_name(name) not in TEXT_NAMES:
-        if labels.str.fullmatch(r"[-+\d.,eE ]*|\D{1,4}").all():
+        if labels.str.fullmatch("[-+0-9.,eE '\u2019\u2212\u00a0\u202f]*|#.{3,6}|[^0-9]{1,4}").all():
             numbers, gaps = parse_numbers(distinct, options.decimal)
             if (gaps | (np.abs(numbers) < LARGEST)).all() and not gaps.all():
                 if (numbers[~gaps] % 1 != 0).any():
                     return numbers[codes]
                 whole = labels.str.replace(r"[.,]0{1,2}$", "", regex=True).mask(gaps)  # 3.0 is how pandas saves a code
                 return pd.Categorical(whole).take(codes)
+        if labels.str.fullmatch("[^0-9]{0,4}[0-9]+[.,][0-9]+[^0-9]{0,4}").mean() > 0.25:
+            odd = int(np.argmin(labels.str.fullmatch("[-+0-9.,]*")))
+            notes.append(f"{distinct.where(odd)}: {shown(labels[odd])} is not a number, so the column is not numeric.")
         if not _is_prose(labels[labels != ""], int((labels != "").to_numpy()[codes].sum())):
             return as_categories(column)
     return labels.mask(labels == "").array.take(codes)

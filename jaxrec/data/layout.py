@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from jaxrec.data.roles import Wanted
+from jaxrec.data.roles import Wanted, plain_name
 from jaxrec.data.table import Table, limit_width
 from jaxrec.data.unpacking import limit_size
 from jaxrec.errors import UserError
@@ -40,7 +40,7 @@ def filled(cells: Sequence[str]) -> int:
 def _is_title(cells: list[str], width: int) -> bool:
     """Whether a row above rows of `width` cells could be a title or a comment."""
     first = cells[0].strip()
-    if re.match(r"[#%]+(\s|$)", first):
+    if re.match(r"[#%]+(\s|$)|sep=", first):
         return True
     return (
         sum(bool(cell.strip()) for cell in cells) == 1 and (width > 1 or " " in first) and not NUMBER.fullmatch(first)
@@ -60,6 +60,8 @@ def find_layout(rows: list[list[str]], wanted: Wanted) -> Layout:
         count = wanted.recognised(cells)
         # One familiar word may be an id or a review, so it counts only at the top and where nothing looks like data.
         plausible = number <= titles and (wanted.kind.required == 1 or not any(map(NUMBER.fullmatch, cells)))
+        if wanted.kind.required == 1 and width > 1 and number < 3:  # under a row of headings for groups of columns
+            plausible |= plain_name(cells[0]) in (*wanted.kind.roles, *(f"{role}id" for role in wanted.kind.roles))
         is_remark = number < titles and filled(cells) < width
         if count > best.recognised and (count > 1 or plausible) and not is_remark and not _follows_data(rows, number):
             best = Layout(cells, number + 1, count)

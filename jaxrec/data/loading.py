@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jaxrec.data.attributes import align, read_items
 from jaxrec.data.dataset import Dataset
@@ -75,6 +76,8 @@ def load(
     item_ids, (item, *described) = unite(rows.item, *(catalogue[:1] if catalogue else ()))
     data, notes = Dataset(user_ids, item_ids, user, item, **rows.fields), rows.notes
     del rows, user, item
+    if len(data) > 4_000_000:  # Arrow would keep the memory of the columns it read, where NumPy cannot use it
+        pa.default_memory_pool().release_unused()
     data = _without_repeats(data, notes)
     if links:
         kept, dropped = clean_links(ends[0], ends[1], links.weight, len(user_ids))

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 
 def row_keys(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
@@ -35,7 +33,10 @@ def latest(keys: np.ndarray, timestamp: np.ndarray | None = None) -> np.ndarray 
     del ordered
     if not len(repeated):
         return None
-    rows = np.flatnonzero(pc.is_in(pa.array(keys), pa.array(repeated)).to_numpy(zero_copy_only=False))
+    # A sieve on the low bits finds every repeated row and few others, several times as fast as a hash set.
+    sieve = np.zeros(1 << min(28, (32 * len(repeated)).bit_length()), bool)
+    sieve[repeated & (len(sieve) - 1)] = True
+    rows = np.flatnonzero(sieve[keys & (len(sieve) - 1)])
     group, distinct = pd.factorize(keys[rows])
     keep = np.ones(len(keys), bool)
     keep[rows] = False

@@ -172,7 +172,7 @@ class Wanted:
         given = {role: str(name) for role, name in self.mapped.items() if name is not None and name not in SKIPPED}
         numbered = {role: int(name) - 1 for role, name in given.items() if name.isdecimal()}
         unnamed = [*self.extra, *(name for name in given.values() if not name.isdecimal())] if self.strict else []
-        if unnamed or (not numbered and len(roles) > 1 and table.width > len(roles)):
+        if unnamed or (not numbered and len(roles) > 1 and self._has_other_columns(table)):
             reason = f"so {shown(unnamed[0])} cannot be found" if unnamed else f"and {table.width} columns"
             raise UserError(
                 f"{table.source} has no header, {reason}. "
@@ -187,6 +187,12 @@ class Wanted:
             if self.mapped.get(role, role) not in (None, *SKIPPED)
         }
         return self._checked(table, found | numbered, f"It has {table.width} column(s), split by --separator.")
+
+    def _has_other_columns(self, table: Table) -> bool:
+        """Whether a table with no header cannot be in the usual order: it is too wide, or has numbers for reviews."""
+        if self.kind is RATINGS and table.width == len(RATINGS.roles):
+            return all(re.fullmatch(r"[-\d.,: ]+", str(cell)) for cell in table.read(table.width - 1)[:20].to_pylist())
+        return table.width > len(self.kind.roles)
 
     def _checked(self, table: Table, found: dict[str, int], detail: str) -> dict[str, int]:
         for role in list(self.kind.roles)[: self.kind.required]:

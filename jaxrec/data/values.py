@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from jaxrec.data.table import Column, first_true, is_text, shown
 
-GAPS = ["", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "\\n"]
+GAPS = ["", "na", "n/a", "nan", "null", "none", "-", "?", "\\n", "#n/a", "#div/0!", "#value!", "#ref!"]
 LARGEST = 1e30  # squares and sums of anything larger mean nothing, and float32 ends at 3e38
 _TEXT = pd.Index([], dtype="str").dtype  # looked up once: it costs more than a short index does
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"

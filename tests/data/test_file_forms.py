@@ -200,7 +200,7 @@ def test_date_spellings(tmp_path, spelling):
         ("who,what,note\na,b,1\n", "--columns", {"columns": {"who": "user", "what": "item"}}, ["a", "b"]),
         ("who,what,note\na,b,1\n", "--columns", {"columns": ["user", "item", "rating"]}, ["a", "b", 1]),
         ("1,2,3,4,5,6\n", "--columns", {"columns": "user,item,_,_,rating"}, ["1", "2", 5]),
-        ("1,2,3,4,5,6\n", "--columns", {"columns": "rating=5"}, ["1", "2", 5]),
+        ("1,2,3,4,5\n", "--columns", {"columns": "rating=4"}, ["1", "2", 4]),
         ('user\titem\treview\na\tb\t"Good\n', "--noquotes", {"quotes": False}, ["a", "b", '"Good']),
         ("a~b\n", "--separator", {"separator": "~"}, ["a", "b"]),
     ],
@@ -261,6 +261,7 @@ def test_trust_forms(tmp_path, content):
         "007\nAnn Lee\nNA\n",
         "\ufeffUser ID\r\n007\r\n\r\n Ann Lee\r\nNA",
         'Users to write to\nuser\n"007"\n"Ann Lee"\n"NA"\n',
+        "sep=,\nuser\n007\nAnn Lee\nNA\n",
         "age;user\n1;007\n2;Ann Lee\n3;NA\n",
     ],
 )
@@ -278,3 +279,11 @@ def test_items_with_no_header(tmp_path, between):
     path = saved(tmp_path, text([["1", "Heat, The (1995)", "Crime"], ["2", "Up (2009)", "Drama"]], between))
     data = jaxrec.load([("a", 1)], items=path, item_columns="item,title,genre")
     assert data.item_frame().to_numpy().tolist() == [["1", "Heat, The (1995)", "Crime"], ["2", "Up (2009)", "Drama"]]
+
+
+def test_prices_as_a_spreadsheet_saves_them(tmp_path):
+    content = "Key;Sales\nitem;price\na;1\u00a0234,5\nb;#DIV/0!\nc;2,5\n"
+    data = jaxrec.load({"user": [1], "item": ["a"]}, items=saved(tmp_path, content))
+    np.testing.assert_array_equal(data.items["price"], [1234.5, np.nan, 2.5])
+    data = jaxrec.load({"user": [1], "item": ["a"]}, items=saved(tmp_path, "item,price\na,1.5\nb,$2.5\n"))
+    assert "line 3, column 'price': '$2.5' is not a number" in data.notes[0]
