@@ -28,7 +28,7 @@ class Config:
     reg: float = 11.0
     reg_per_rating: float = 0.02
     bias_reg: float | None = None
-    solver_steps: int = bounded(2, high=32)
+    solver_steps: int = bounded(1, high=32)
 
 
 class Inputs(NamedTuple):

@@ -21,7 +21,7 @@ from jaxrec.ops.rows import Rows, group_both
 from jaxrec.ops.solve import solve_rows
 
 _SAMPLE = 4096
-_ROWS_FOR_BIAS_PENALTIES = 150_000
+_ROWS_FOR_BIAS_PENALTIES = 100_000
 SMALLEST_PENALTY = 1e-6
 
 
@@ -64,7 +64,7 @@ def bias_penalties(config: Settings, data: Dataset) -> np.ndarray:
     # A multiplicative hash, since every n-th row of a sorted file would sample each user unevenly.
     count = min(len(data), _ROWS_FOR_BIAS_PENALTIES)
     picks = np.sort(np.arange(count) * 2_654_435_761 % len(data))
-    sample = Dataset(data.user_ids, data.item_ids, data.user[picks], data.item[picks], data.labels[picks])
+    sample = Dataset(data.user_ids, data.item_ids, data.user[picks], data.item[picks], data.labels[picks]).compact()
     mean, scale = mean_and_scale(sample)
     return fit_biases(sample, (sample.labels - mean) / scale).penalties
 
@@ -74,10 +74,11 @@ def random_table(key: Array, counts: Array, rank: int, size: float = 0.1) -> Arr
     return jnp.pad(size * noise.normal(key, (len(counts), rank)) * (counts[:, None] > 0), ((0, 0), (0, 1)))
 
 
-def penalties(config: Settings, counts: Any, bias_penalty: Any, xp: Any = jnp) -> Any:
-    """(rows, rank + 1): `reg + reg_per_rating × count` on each factor, and then the bias's."""
-    on_factors = config.reg + config.reg_per_rating * counts[:, None]
-    return xp.maximum(xp.where(xp.arange(config.rank + 1) < config.rank, on_factors, bias_penalty), SMALLEST_PENALTY)
+def penalties(config: Settings, bias_penalty: Any, xp: Any = jnp) -> dict[str, Any]:
+    """`solve_rows`'s terms for `reg + reg_per_rating × count` on each factor, and `bias_penalty` on the bias."""
+    is_factor = xp.arange(config.rank + 1) < config.rank
+    penalty = xp.maximum(xp.where(is_factor, config.reg, bias_penalty), SMALLEST_PENALTY)
+    return {"penalty": penalty, "per_entry": is_factor * config.reg_per_rating}
 
 
 @jax.jit
@@ -87,8 +88,8 @@ def _against(
     rank = own.shape[1] - 1
     usual_bias = jnp.sum(jnp.where(counts > 0, own[:, -1], 0)) / jnp.sum(counts > 0)
     prior = prior + jnp.where(jnp.arange(rank + 1) == rank, usual_bias, 0)
-    penalty = penalties(config, counts, bias_penalty)
-    return {"table": other.at[:, -1].set(1), "offset": other[:, -1], "penalty": penalty, "prior": prior}
+    design = jnp.where(jnp.arange(rank + 1) == rank, 1, other)
+    return {"table": design, "offset": other[:, -1], "prior": prior, **penalties(config, bias_penalty)}
 
 
 def solve_side(config: Settings, rows: Rows, own: Array, other: Array, bias_penalty: Array, prior: Any = 0.0) -> Array:
@@ -163,9 +164,11 @@ def fold_in(
     items, item = params["items"], newcomers.rows.item
     design = np.column_stack([items["factors"][item], np.full(len(item), biases)])
     target = (newcomers.rating - params["mean"]) / params["scale"] - items["bias"][item]
-    penalty = penalties(
-        config, np.bincount(newcomers.owner, minlength=len(newcomers.users)), params["bias_penalty"], np
+    terms, counts = (
+        penalties(config, params["bias_penalty"], np),
+        np.bincount(newcomers.owner, None, len(newcomers.users)),
     )
+    penalty = terms["penalty"] + terms["per_entry"] * counts[:, None]
     prior = prior + np.append(np.zeros(design.shape[1] - 1), params["users"]["bias"][-1])
     solved = solve_on_host(newcomers.owner, design, target, penalty, prior)
     return {"factors": solved[:, :-1], "bias": solved[:, -1]}

@@ -54,25 +54,23 @@ def _init(config: Settings, sides: tuple[Rows, Rows], key: Array) -> Tables:
     )
 
 
-def _penalty(config: Settings, spectrum: Any, counts: Any) -> Any:
-    return spectrum.clip(0) + config.reg + config.reg_per_rating * counts[:, None] + factors.SMALLEST_PENALTY
-
-
 def _target(config: Settings) -> Any:
     """(1 + a)(1 − s)² − s² is a·((1 + a)/a − s)² plus a constant."""
     return 1 + 1 / config.confidence
 
 
 @jax.jit
-def _turn(config: Settings, counts: Array, own: Array, other: Array) -> tuple[Array, Array, Array]:
+def _turn(config: Settings, own: Array, other: Array) -> tuple[Array, Array, Array]:
+    """Both tables in the eigenbasis of the other's Gram matrix, and the penalty on each factor there."""
     spectrum, basis = jnp.linalg.eigh(product("nk,nl->kl", other, other))
-    return product("nk,kl->nl", own, basis), product("nk,kl->nl", other, basis), _penalty(config, spectrum, counts)
+    penalty = spectrum.clip(0) + config.reg + factors.SMALLEST_PENALTY
+    return product("nk,kl->nl", own, basis), product("nk,kl->nl", other, basis), penalty
 
 
 def _solve_side(config: Settings, rows: Rows, own: Array, other: Array) -> Tables:
-    own, other, penalty = _turn(config, rows.counts, own, other)
+    own, other, penalty = _turn(config, own, other)
     terms = {"weight": config.confidence, "start": own, "steps": config.solver_steps}
-    return solve_rows(rows, other, _target(config), penalty, **terms), other
+    return solve_rows(rows, other, _target(config), penalty, per_entry=config.reg_per_rating, **terms), other
 
 
 def _step(config: Settings, sides: tuple[Rows, Rows], tables: Tables, key: Array) -> tuple[Tables, Info]:
@@ -82,8 +80,8 @@ def _step(config: Settings, sides: tuple[Rows, Rows], tables: Tables, key: Array
 
 
 def _export(config: Settings, sides: tuple[Rows, Rows], tables: Tables) -> Params:
-    users, items, _ = _turn(config, sides[0].counts, *tables)
-    return {"users": {"factors": users}, "items": {"factors": items}, "spectrum": jnp.sum(items**2, axis=0)}
+    users, items, penalty = _turn(config, *tables)
+    return {"users": {"factors": users}, "items": {"factors": items}, "penalty": penalty}
 
 
 def _from_friends(config: Settings, owner: np.ndarray, friend: np.ndarray, rows: int, own: np.ndarray) -> np.ndarray:
@@ -109,7 +107,7 @@ def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
 
 def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
     owner, design = newcomers.owner, params["items"]["factors"][newcomers.rows.item]
-    penalty = _penalty(config, params["spectrum"], np.bincount(owner, minlength=len(newcomers.users)))
+    penalty = params["penalty"] + config.reg_per_rating * np.bincount(owner, minlength=len(newcomers.users))[:, None]
     target = np.full(len(owner), _target(config))
     solved = factors.solve_on_host(owner, design, target, penalty, weight=config.confidence)
     if not config.trust_weight:

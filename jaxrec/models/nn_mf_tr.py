@@ -121,8 +121,8 @@ def _next_layer(config: Settings, inputs: Inputs, users: Array, key: Array) -> A
 def _solve_side(config: Settings, rows: Any, own: Array, other: Array, bias_penalty: Array, prior: Any = None) -> Array:
     if config.biases:
         return factors.solve_side(config, rows, own, other, bias_penalty, 0.0 if prior is None else prior)
-    penalty = factors.penalties(config, rows.counts, bias_penalty)  # both bias columns are 0, and so stay 0
-    return solve_rows(rows, other, rows.values[0], penalty, prior=prior, start=own, steps=config.solver_steps)
+    terms = factors.penalties(config, bias_penalty)  # both bias columns are 0, and so stay 0
+    return solve_rows(rows, other, rows.values[0], prior=prior, start=own, steps=config.solver_steps, **terms)
 
 
 def _step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[State, Info]:

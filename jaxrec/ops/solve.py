@@ -19,6 +19,8 @@ _DUAL_BEATS_STEPS_UP_TO = 4
 class _Shared(NamedTuple):
     table: Array
     penalty: Any = None
+    per_entry: Any = None
+    counts: Any = None
     offset: Array | None = None
     prior: Any = None
     start: Array | None = None
@@ -31,6 +33,7 @@ def solve_rows(
     target: ArrayLike,
     penalty: ArrayLike,
     *,
+    per_entry: ArrayLike = 0.0,
     weight: ArrayLike = 1.0,
     offset: Array | None = None,
     prior: Array | None = None,
@@ -49,6 +52,7 @@ def solve_rows(
         table: (columns, k).
         target: a scalar, or one value an entry laid out like `rows.columns`, such as `rows.values[0]`.
         penalty: positive; a scalar, (k,), (rows, 1) or (rows, k).
+        per_entry: a scalar or (k,), added to a row's penalty once for each of its entries.
         weight: not negative; shaped as `target` may be.
         offset: (columns,), or None for 0.
         prior: (rows, k) or (k,), or None for 0.
@@ -59,24 +63,27 @@ def solve_rows(
     Returns:
         (rows, k).
     """
-    wide, column_power = _widen(table) if steps else (table, None)
-    shared = _Shared(wide, penalty, offset, prior, start, column_power)
+    wide = _widen(table) if steps else table
+    shared = _Shared(
+        wide, penalty, per_entry, rows.counts, offset, prior, start, _column_power(wide) if steps else None
+    )
     return map_rows(_Ridge(table.shape[1], steps), rows, (target, weight), shared, 0.0 if prior is None else prior)
 
 
 def sum_rows(rows: Rows, table: Array, weight: ArrayLike = 1.0) -> Array:
     """The sparse matrix times `table`: Σⱼ weightᵤⱼ·tableⱼ for each row u. Arguments are as for `solve_rows`."""
-    return map_rows(_Sum(table.shape[1]), rows, (weight,), _Shared(_widen(table)[0]), 0.0)
+    return map_rows(_Sum(table.shape[1]), rows, (weight,), _Shared(_widen(table)), 0.0)
+
+
+def _widen(table: Array) -> Array:
+    """Adds zero columns up to whole SIMD vectors: on CPU, products take less time with 40 columns than with 33."""
+    missing = -table.shape[1] % 8
+    return jnp.pad(table, ((0, 0), (0, missing))) if missing else table
 
 
 @jax.jit
-def _widen(table: Array) -> tuple[Array, Array]:
-    """The table with zero columns up to a whole number of SIMD vectors, and each column's mean square.
-
-    Products with 40 columns take less time than with 33, and with 32 a third less than with 31.
-    """
-    wide = jnp.pad(table, ((0, 0), (0, -table.shape[1] % 8)))
-    return wide, jnp.mean(wide[:: max(1, len(table) // 1024) | 1] ** 2, axis=0)
+def _column_power(table: Array) -> Array:
+    return jnp.mean(table[:: max(1, len(table) // 1024) | 1] ** 2, axis=0)
 
 
 def _entry_terms(shared: _Shared, block: Block) -> tuple[Array, Array, Array]:
@@ -109,7 +116,8 @@ class _Ridge:
 
     def _penalty_and_prior(self, shared: _Shared, row: Array) -> tuple[Array, Array]:
         prior = 0.0 if shared.prior is None else shared.prior
-        return self._of_rows(shared, shared.penalty, row, padding=1), self._of_rows(shared, prior, row)
+        growth = take(shared.counts, row)[:, None] * self._of_rows(shared, shared.per_entry, row)
+        return self._of_rows(shared, shared.penalty, row, padding=1) + growth, self._of_rows(shared, prior, row)
 
     def _of_rows(self, shared: _Shared, term: Any, row: Array, padding: float = 0) -> Array:
         """A term's values for some rows, as wide as the table."""

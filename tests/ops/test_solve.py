@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from jaxrec.ops.rows import group_rows, order_by, spans
-from jaxrec.ops.solve import solve_rows
+from jaxrec.ops.solve import solve_rows, sum_rows
 
 K, COLUMNS = 6, 50
 LENGTHS = np.array([0, 1, 2, 3, 4, 5, 16, 17, 70, 0, 4096, 4097, 9000, 5000, *[3] * 700, *[400] * 50])
@@ -69,6 +69,18 @@ def test_short_rows_of_high_rank_are_solved_in_the_dual():
     solved = solve_rows(group_rows(row, np.arange(15), 2), table, 1.0, 0.5)
     expected = [np.linalg.solve(y.T @ y + 0.5 * np.eye(70), y.sum(axis=0)) for y in np.split(np.float64(table), [12])]
     np.testing.assert_allclose(solved, expected, atol=1e-5)
+
+
+def test_per_entry_adds_to_the_penalty_for_each_entry(problem):
+    grown = problem | {"penalty": problem["penalty"] + 0.5 * LENGTHS[:, None]}
+    np.testing.assert_allclose(by_solver(problem, per_entry=0.5), by_numpy(**grown), atol=1e-4)
+
+
+def test_sum_rows_is_a_sparse_product(problem):
+    rows = group_rows(problem["row"], problem["column"], len(LENGTHS), problem["weight"], lanes=2)
+    dense = np.zeros((len(LENGTHS), COLUMNS))
+    np.add.at(dense, (problem["row"], problem["column"]), problem["weight"])
+    np.testing.assert_allclose(sum_rows(rows, problem["table"], rows.values[0]), dense @ problem["table"], atol=1e-2)
 
 
 def test_order_by_is_a_stable_argsort():
