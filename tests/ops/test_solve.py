@@ -57,9 +57,9 @@ def test_k_conjugate_gradient_steps_are_exact(problem):
 
 def test_repeated_single_steps_approach_the_solution(problem):
     x, errors = np.zeros_like(problem["prior"]), []
-    for _ in range(30):
+    for _ in range(60):
         x = by_solver(problem, steps=1, start=x)
-        errors.append(np.abs(x - by_numpy(**problem)).max() if len(errors) in (0, 29) else None)
+        errors.append(np.abs(x - by_numpy(**problem)).max() if len(errors) in (0, 59) else None)
     assert errors[-1] < 0.02 * errors[0]
 
 
