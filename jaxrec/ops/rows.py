@@ -77,7 +77,7 @@ def _widths(lengths: np.ndarray, entries: int) -> np.ndarray:
     if entries < (_SMALL if cores.on_cpu() else 100 * _SMALL):
         return 4 ** np.arange(1, 7)
     ladder = 2 ** np.arange(13)
-    if entries > 30 * _SMALL and cores.on_cpu():
+    if entries > 30 * _SMALL:
         ladder = np.union1d(ladder, 3 * ladder[3:11])
     kept, placed = [], 0
     for width, wider, fitting in zip(ladder, ladder[1:], np.searchsorted(lengths, ladder, "right"), strict=False):
@@ -89,7 +89,7 @@ def _widths(lengths: np.ndarray, entries: int) -> np.ndarray:
 
 def _block_entries(entries: int) -> int:
     """A CPU wants a block to stay in its cache; an accelerator wants few, large blocks."""
-    return 2048 if cores.on_cpu() else int(np.clip(round_up(entries // 4, steps=1), 4096, 1 << 21))
+    return 2048 if cores.on_cpu() else int(np.clip(round_up(entries // 16, steps=1), 4096, 1 << 22))
 
 
 def lane_count(entries: int) -> int:

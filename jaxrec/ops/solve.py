@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrec.ops import ridge
+from jaxrec.ops import cores, ridge
 from jaxrec.ops.lanes import Block, map_rows, take
 from jaxrec.ops.rows import Rows
 
@@ -78,7 +78,7 @@ def sum_rows(rows: Rows, table: Array, weight: ArrayLike = 1.0) -> Array:
 def _widen(table: Array) -> Array:
     """Adds zero columns up to whole SIMD vectors: on CPU, products take less time with 40 columns than with 33."""
     missing = -table.shape[1] % 8
-    return jnp.pad(table, ((0, 0), (0, missing))) if missing else table
+    return jnp.pad(table, ((0, 0), (0, missing))) if missing and cores.on_cpu() else table
 
 
 @jax.jit
