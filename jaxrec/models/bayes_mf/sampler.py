@@ -32,6 +32,7 @@ _SPARE_RANK = 10
 _BLOCK = 2048
 
 Noises = tuple[variances.Noise, variances.Noise]
+Other = tuple[Array, Array]  # the other side's vectors and counts
 
 
 class Ratings(NamedTuple):
@@ -171,17 +172,28 @@ def _share_out(dots: Array, latent: Array, error: Array) -> tuple[Array, Array]:
 
 
 @jax.jit
-def _perturb(key: Array, design: Design, prior: Prior, order: Array, target: Array, weight: Array) -> dict[str, Array]:
-    """The row solver's arguments, with their noise. `order` lays the ratings out for it."""
+def _perturb(key: Array, design: Design, own: Side, other: Other, order: Array, target: Array, weight: Array) -> Any:
+    """The row solver's arguments with their noise, and the axes they are given in. `order` lays the ratings out.
+
+    Along these axes the prior is white and the other side's vectors are uncorrelated, so a few steps solve a row.
+    """
     for_target, for_prior = noise.split(noise.fold(key, -1))
-    mean, weight = prior.mean(design), weight[order]
-    mean += _JITTER * jnp.sqrt(prior.variance) * noise.normal(for_prior, mean.shape)
-    target = target[order] + _JITTER * lax.rsqrt(weight) * noise.normal(for_target, order.shape)
-    return {"target": target, "penalty": 1 / prior.variance, "weight": weight, "prior": mean}
+    (table, counts), deviation, weight = other, jnp.sqrt(own.prior.variance), weight[order]
+    _, turn = jnp.linalg.eigh(product("nk,nl->kl", table * counts[:, None], table) * deviation * deviation[:, None])
+    axes, inverse = turn * deviation[:, None], turn / deviation[:, None]
+    mean = product("nk,kl->nl", own.prior.mean(design), inverse)
+    return axes, {
+        "table": product("nk,kl->nl", table, axes),
+        "target": target[order] + _JITTER * lax.rsqrt(weight) * noise.normal(for_target, order.shape),
+        "weight": weight,
+        "prior": mean + _JITTER * noise.normal(for_prior, mean.shape),
+        "start": product("nk,kl->nl", own.solved, inverse),
+    }
 
 
 @jax.jit
-def _accept(key: Array, design: Design, counts: Array, old: Side, solved: Array) -> Side:
+def _accept(key: Array, design: Design, counts: Array, old: Side, axes: Array, solved: Array) -> Side:
+    solved = product("nl,kl->nk", solved, axes)
     draw = solved + _REFLECTION * (solved - old.draw)
     return Side(draw, solved, old.total + solved, priors.draw_prior(key, design, old.prior, draw, counts))
 
@@ -190,11 +202,11 @@ _fold = jax.jit(noise.fold)
 
 
 def draw_side(
-    key: Array, rows: Rows, design: Design, own: Side, other: Array, target: Array, weight: Array, steps: int
+    key: Array, rows: Rows, design: Design, own: Side, other: Other, target: Array, weight: Array, steps: int
 ) -> Side:
     """One side's vectors given the `other` side's, then its prior given them."""
-    terms = _perturb(key, design, own.prior, rows.values[0], target, weight)
-    return _accept(key, design, rows.counts, own, solve_rows(rows, other, **terms, start=own.solved, steps=steps))
+    axes, terms = _perturb(key, design, own, other, rows.values[0], target, weight)
+    return _accept(key, design, rows.counts, own, axes, solve_rows(rows, penalty=1.0, steps=steps, **terms))
 
 
 def sweep(config: Settings, inputs: Inputs, chain: Chain, key: Array) -> Chain:
@@ -205,7 +217,7 @@ def sweep(config: Settings, inputs: Inputs, chain: Chain, key: Array) -> Chain:
     noises, precision, weight = _draw_noise(key, ratings, chain.noises, chain.precision, error)
     offset, target = _share_out(dots, latent, error)
     for side, (rows, design) in enumerate(zip(inputs.layouts, inputs.designs, strict=True)):
-        terms = sides[side], sides[1 - side].draw, target, weight, config.solver_steps
+        terms = sides[side], (sides[1 - side].draw, ratings.counts[1 - side]), target, weight, config.solver_steps
         sides[side] = draw_side(_fold(key, -3 - side), rows, design, *terms)
     return Chain((sides[0], sides[1]), noises, precision, groups, offset, weight)
 
