@@ -9,6 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+
+from jaxrec.ops import cores
 
 # Accelerators multiply in reduced precision unless told otherwise, which ruins ill-conditioned solves.
 product = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
@@ -24,11 +27,15 @@ class Problem(NamedTuple):
     prior: Array  # (k,)
 
 
+def _by_cholesky(matrix: Array, right: Array) -> Array:
+    return jax.scipy.linalg.cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)
+
+
 def solve_positive_definite(matrix: Array, right: Array) -> Array:
     size = len(right)
     if size > _ELIMINATE_UP_TO:
-        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        return jax.scipy.linalg.cho_solve((factor, True), right)
+        # On CPU, lanes that each make a batched LAPACK call can wait on one another for XLA's threads for ever.
+        return (sequential_vmap(_by_cholesky) if cores.on_cpu() else _by_cholesky)(matrix, right)
 
     # For a tiny system a library call costs more than the arithmetic. Positive definiteness makes pivoting needless.
     def eliminate(pivot: Array, system: Array) -> Array:
