@@ -136,7 +136,10 @@ def init(config: Settings, inputs: Inputs, key: Array) -> State:
     rated = inputs.item_counts[:, None] > 0
     encoder, decoder = (0.02 * noise.normal(each, (len(rated), config.rank)) * rated for each in noise.split(key))
     bias = jnp.zeros(len(rated))
-    if not config.biases and not _is_binary(config):
+    if _is_binary(config):
+        lacking = jnp.count_nonzero(inputs.user_counts) - inputs.item_counts
+        bias = inputs.item_counts / jnp.maximum(inputs.item_counts + config.zero_weight * lacking, 1)
+    elif not config.biases:
         bias += inputs.value.sum() / inputs.real.sum()
     tables = {"encoder": encoder, "decoder": decoder, "bias": bias}
     if config.user_input:

@@ -112,14 +112,14 @@ def _kinds(inputs: Inputs) -> list[str]:
 
 
 def _optimiser(config: Settings) -> optax.GradientTransformation:
-    return optax.adam(config.learning_rate, b2=config.b2)
+    return optax.adam(config.learning_rate)
 
 
 def init(config: Settings, inputs: Inputs, key: Array) -> State:
     tables = {}
     for number, kind in enumerate(_kinds(inputs)):
         used = inputs.uses[kind] > 0
-        tables[kind] = config.spread * noise.normal(noise.fold(key, number), (len(used), config.rank)) * used[:, None]
+        tables[kind] = 0.02 * noise.normal(noise.fold(key, number), (len(used), config.rank)) * used[:, None]
         tables[f"{kind} bias"] = jnp.zeros(len(used))
     head = network.head(config).init(key, lambda kernel: kernel[:1])
     weights = {"tables": tables, "net": {"offset": inputs.offset, **({"head": head} if head else {})}}
@@ -172,8 +172,6 @@ def _parts(config: Settings, inputs: Inputs, vectors: descent.Lookups, batch: An
             values = noise.dropout(noise.fold(key, number), batch[kind], config.feature_dropout)
             parts[kind] = Part.of(vector, bias, values)
         else:
-            doubt = config.jitter * jax.lax.rsqrt(inputs.uses[kind][rows] + 1)[:, None]
-            vector += doubt * (2 * noise.uniform(noise.fold(key, number), vector.shape) - 1)
             parts[kind] = Part.single(vector, bias)
     asking = parts["users"].join(parts["context"]) if "context" in parts else parts["users"]
     return asking, parts["items"].join(parts["attributes"]) if "attributes" in parts else parts["items"]
