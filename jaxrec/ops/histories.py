@@ -65,11 +65,11 @@ def each_tile(histories: Histories, rows: Array, visit: Callable[..., Carry], ca
     """
     start, length = histories.start[rows], histories.length[rows]
     tiles, at_once = (length + _TILE - 1) // _TILE, min(max(len(rows), 8), 512)
-    ends = jnp.cumsum(tiles)
+    ends, method = jnp.cumsum(tiles), "compare_all" if len(rows) <= 256 else "scan"
 
     def step(number: Array, carry: Carry) -> Carry:
         tile = number * at_once + jnp.arange(at_once)
-        owner = jnp.minimum(jnp.searchsorted(ends, tile, side="right", method="scan_unrolled"), len(rows) - 1)
+        owner = jnp.minimum(jnp.searchsorted(ends, tile, side="right", method=method), len(rows) - 1)
         place = ((tile - ends[owner] + tiles[owner]) * _TILE)[:, None] + jnp.arange(_TILE)
         real = place < length[owner, None]
         return visit(carry, owner, jnp.where(real, start[owner, None] + place, 0), real)

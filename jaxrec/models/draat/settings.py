@@ -8,7 +8,7 @@ from jaxrec.models.config import Ladder, Range, bounded
 from jaxrec.models.draat import scoring
 
 SPACE = {"reg": Range(1.0, 12.0, log=True), "rank": (32, 64, 128), "noise": Range(0.3, 0.7)}
-FINE_TUNED = {"residual": False, "encoder_epochs": 10, "epochs": 30, "patience": 4, "rescored": 200}
+FINE_TUNED = {"residual": False, "reg": 3.0, "encoder_epochs": 10, "epochs": 30, "patience": 4, "rescored": 200}
 _SHARES = Ladder((0.25, 0.05, 0.5, 1.0))
 
 
@@ -17,10 +17,10 @@ class Shared:
     residual: bool = True
     rank: int = 64
     # The autoencoders.
-    encoder_epochs: int = bounded(30, low=1)
+    encoder_epochs: int = bounded(20, low=1)
     encoder_learning_rate: float = 0.03
     encoder_batch_size: int = bounded(128, low=1)
-    reg: float = 3.0
+    reg: float | None = None
     noise: float = bounded(0.5, low=0.01, high=0.99)
     max_history: int = bounded(64, low=2, high=4096)
     min_count: int = bounded(2, low=1)
@@ -28,7 +28,7 @@ class Shared:
     # The network.
     attention_history: int = bounded(32, low=2, high=1024)
     negatives: int = bounded(4, low=1, high=64)
-    epochs: int = 6
+    epochs: int = 4
     patience: int = 2
     learning_rate: float = 0.003
     batch_size: int = 32
@@ -46,5 +46,5 @@ def model_fields(design: scoring.Design, config: Shared, paper: dict[str, Any]) 
         "fold_in": scoring.fold_in,
         "describe": scoring.describe,
         "presets": {"paper": FINE_TUNED | dict.fromkeys(shares, 1.0) | paper},
-        "choices": dict.fromkeys(shares, _SHARES),
+        "choices": {"reg": Ladder((3.0, 0.375, 0.75, 1.5, 6.0, 12.0, 24.0))} | dict.fromkeys(shares, _SHARES),
     }

@@ -28,6 +28,7 @@ from jaxrec.ops.topk import top_k
 
 _POSITIVES = 8
 _GUESSES = 32
+_USERS_IN_A_RESIDUAL_EPOCH = 2048  # the residuals have few weights, and need no more
 _GUESS_AMONG = 4096
 _WHOLE = collections.defaultdict[str, float](lambda: 1.0)
 
@@ -71,7 +72,9 @@ def _prepare(design: Design, config: Settings, data: Dataset, earlier: Mapping[s
 
 
 def _optimiser(config: Settings, inputs: Inputs) -> optax.GradientTransformation:
-    return optax.chain(optax.add_decayed_weights(config.network_reg / inputs.count), optax.adam(config.learning_rate))
+    adam = optax.chain(optax.add_decayed_weights(config.network_reg / inputs.count), optax.adam(config.learning_rate))
+    # One flat vector compiles faster than many small ones, but a table's moments must keep its rows.
+    return adam if inputs.starts else optax.flatten(adam)
 
 
 def _with_tables(params: Params, tables: Mapping[str, Array]) -> Params:
@@ -120,10 +123,11 @@ def _against_guesses(config: Settings, inputs: Inputs, user: Array, key: Array) 
 def _step(
     design: Design, config: Settings, inputs: Inputs, state: descent.State, key: Array
 ) -> tuple[descent.State, Info]:
-    params = inputs.params
+    params, (order_key, key) = inputs.params, noise.split(key)
+    examples = jnp.minimum(inputs.count, _USERS_IN_A_RESIDUAL_EPOCH) if config.residual else inputs.count
 
     def draw(picks: Array, key: Array) -> tuple[descent.Lookups, Any]:
-        user = inputs.active[picks]
+        user = inputs.active[noise.shuffled(order_key, picks, inputs.count)]
         example = (_against_guesses if config.residual else _against_negatives)(config, inputs, user, key)
         rows = scoring.lookups(params, user, example.history, example.candidates)
         return {name: rows[name] for name in inputs.starts}, (rows, example)
@@ -138,7 +142,7 @@ def _step(
             return -jnp.sum(example.label * nn.log_softmax(jnp.where(real, scores, -1e9)), axis=1)
         return jnp.sum(real * optax.sigmoid_binary_cross_entropy(scores, example.label), axis=1)
 
-    batches = {"examples": inputs.count, "batch_size": min(config.batch_size, len(inputs.active))}
+    batches = {"examples": examples, "batch_size": min(config.batch_size, len(inputs.active))}
     state, value = descent.epoch(_optimiser(config, inputs), state, key, **batches, draw=draw, loss=loss)
     return state, {"loss": value}
 
