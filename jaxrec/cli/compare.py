@@ -49,7 +49,9 @@ def run(args: flags.FlagValues) -> None:
     data = load_data(args, default="demo")
     run_plugins(args)
     command = shlex.join(["jaxrec", "compare", *given])
-    print(jaxrec.compare(data, test=_test(args.test), cutoffs=cutoffs, rerun=command, **options))
+    if isinstance(test := _test(args.test), str) and args.threshold is not None and args.relevant is None:
+        options["relevant"] = args.threshold  # or the test file's low ratings would count as hits
+    print(jaxrec.compare(data, test=test, cutoffs=cutoffs, rerun=command, **options))
     if args.out is not None:
         say(f"Wrote {Path(args.out, 'report.html')}, with tables beside it.")
 

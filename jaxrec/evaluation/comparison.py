@@ -16,6 +16,7 @@ import jaxrec
 from jaxrec.data import splits
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.loading import load, read_rows
+from jaxrec.data.options import ReadOptions
 from jaxrec.errors import Diverged, UnsuitableData, UserError
 from jaxrec.evaluation import provenance, resuming
 from jaxrec.evaluation.measuring import Fold, Protocol, check_count
@@ -74,8 +75,11 @@ def compare(
         devices: as for `fit`.
         progress: whether to report each fit on standard error.
         rerun: the command for reports to quote, in place of this call.
-        **options: those of `load`, for tables given as files.
+        **options: how to read tables given as files, as for `load`: `columns`, `encoding` and the like.
     """
+    for name in options.keys() - {field.name for field in dataclasses.fields(ReadOptions)}:
+        hint = "Give trust, items and context to `load`, and a model's settings after its name, as 'als:rank=8'."
+        raise UserError(f"compare has no argument {name!r}. {'Use seeds or split_seed.' if name == 'seed' else hint}")
     data = load(data, **options)
     variants, task = line_up(models, data, task)
     protocol = Protocol.of(task, metric, cutoffs, relevant, negatives, activity)

@@ -30,6 +30,12 @@ def test_it_prints_a_table_and_writes_reports_that_quote_the_command(files, tiny
     assert (tmp_path / "out/results.csv").read_bytes() == first
 
 
+def test_a_threshold_applies_to_the_test_file_too(files, tiny_split, capsys):
+    assert main(["compare", *files, "--models=popular", "--threshold=4", "--seeds=1"]) == 0
+    train, test = (jaxrec.threshold(part, 4) for part in tiny_split)
+    assert f"{jaxrec.evaluate(jaxrec.fit('popular', train), test)['ndcg@10']:.4f}" in capsys.readouterr().out
+
+
 def test_with_no_data_it_uses_the_demo_set(capsys):
     assert main(["compare", "--models=popular", "--test=0.1", "--seeds=1"]) == 0
     assert capsys.readouterr().out.startswith("demo (synthetic), ranking: a random 10% held out, 1 seed\n")

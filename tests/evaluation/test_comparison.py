@@ -82,6 +82,8 @@ def test_variants_are_read_from_text(tiny, registered):
         ({"models": ["als:rnak=3"]}, "Did you mean 'rank'"),
         ({"models": ["nn-mf-tr:notrust"]}, "Did you mean 'no-trust'"),
         ({"models": {"bias": "als"}}, "both called 'bias'"),
+        ({"seed": 1}, "Use seeds"),
+        ({"rank": 8}, "after its name"),
         ({"seeds": 0}, "seeds must be"),
         ({"seeds": [1, 1]}, "different seeds"),
         ({"folds": 3, "test": 0.1}, "cannot be used with test"),
