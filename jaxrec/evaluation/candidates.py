@@ -47,11 +47,10 @@ def _inverse(thousands: float) -> float:
 _BAYES = Candidate("bayes-mf", lambda size: 15 + 60 * size.rows + 0.3 * (size.users + size.items))
 _NEIGHBOURS = Candidate("item-knn", lambda size: 3 + 20 * size.rows)
 _MACHINE = Candidate("cfm", lambda size: 15 + 200 * size.rows, _has_context)
-_FALLBACK = {"rating": "als", "click": "als", "ranking": "ials"}
 # Most promising first.
 _CANDIDATES = {
-    "rating": (_BAYES, _NEIGHBOURS, _MACHINE),
-    "click": (_BAYES, _MACHINE, _NEIGHBOURS),
+    "rating": (_BAYES, _NEIGHBOURS),
+    "click": (_BAYES, _MACHINE),
     "ranking": (
         Candidate(
             "ials:reg=auto:confidence=auto:trust_weight=auto",
@@ -75,15 +74,19 @@ def plan(data: Dataset, task: str, budget: float, named: str) -> tuple[list[Vari
     if named:
         return [_member(entry) for entry in variants.entries(named, task) if entry != "auto"] or [_member("auto")], {}
     size = Size(len(data) / 1e6, len(data.user_ids) / 1e3, len(data.item_ids) / 1e3)
-    chosen, left_out = [], {}
-    for candidate in (candidate for candidate in _CANDIDATES[task] if candidate.suits(data)):
+    chosen, left_out, suited = [], {}, [candidate for candidate in _CANDIDATES[task] if candidate.suits(data)]
+    if (seconds := suited[0].seconds(size)) > budget:
+        # One fit with no validation costs half as much.
+        name = "ials" if task == "ranking" else _BAYES.text if seconds / 2 <= budget else "als"
+        return [variants.parse(name)], {"other models": f"not tried: comparing any would take over {seconds:.0f} s"}
+    for candidate in suited:
         variant = variants.parse(candidate.text, candidate.label)
         if (seconds := candidate.seconds(size)) <= budget:
             chosen.append(variant)
             budget -= seconds
         else:
             left_out[variant.label] = f"not tried: it would take about {seconds:.0f} s, and {budget:.0f} s were left"
-    return chosen or [variants.parse(_FALLBACK[task])], left_out
+    return chosen, left_out
 
 
 def _member(entry: object) -> Variant:
