@@ -47,11 +47,11 @@ class AutoencoderConfig:
     patience: int = 8
     batch_size: int = 128
     learning_rate: float = 0.005
-    reg: float | None = 6.0
+    reg: float | None = None
     bias_reg: float = 0.0
     user_reg: float = 30.0
     noise: float = bounded(0.5, high=0.95)
-    shown_weight: float = bounded(1.0, 1e-3, 1)
+    shown_weight: float | None = bounded(None, 1e-3, 1)
     zero_weight: float = bounded(0.3, high=1)
     activation: Literal["tanh", "sigmoid"] = "tanh"
     normalise_input: bool = True
@@ -120,7 +120,8 @@ DAE = Model(
     vectors=factors.vectors,
     fold_in=autoencoder.fold_in,
     presets={"paper": _PAPER},
-    task_defaults={"rating": {"reg": 12.0, "bias_reg": 10.0}},
+    task_defaults={"rating": {"reg": 12.0, "bias_reg": 10.0, "shown_weight": 1.0}},
+    choices={"reg": Ladder((6.0, 2.0, 18.0)), "shown_weight": (1.0, 0.1)},
     space={
         "learning_rate": Range(0.001, 0.02, log=True),
         "reg": Range(0.5, 60.0, log=True),
@@ -138,6 +139,6 @@ CDAECF = dataclasses.replace(
     uses=("reviews", "items"),
     presets={"paper": _PAPER | {"text_weight": 1, "standardise_text": False}},
     settle=_find_text,
-    choices={"text_weight": Ladder((0.0, 0.03, 0.1, 0.3))},
+    choices={**DAE.choices, "text_weight": Ladder((0.0, 0.03, 0.1, 0.3))},
 )
 MODELS = (CDAECF, DAE)

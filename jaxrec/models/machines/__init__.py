@@ -41,7 +41,7 @@ class Config:
     batch_size: int | None = None
     learning_rate: float = 0.015
     loss: Literal["squared", "logistic", "softmax"] = "logistic"
-    reg: float | None = 1.5
+    reg: float | None = None
     bias_reg: float = 2.0
     head_reg: float = 0.0
     dropout: float = bounded(0.3, high=0.95)
@@ -96,6 +96,7 @@ FM = Model(
         "ranking": {"loss": "softmax", "reg": 5.0, "head_reg": 0.1, "learning_rate": 0.01},
     },
     settle=_settle,
+    choices={"reg": Ladder((1.5, 6.0, 24.0))},
     space={
         "learning_rate": Range(0.002, 0.03, log=True),
         "reg": Range(0.3, 50.0, log=True),
