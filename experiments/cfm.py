@@ -15,9 +15,8 @@ from experiments.study import Study, main
 
 PARTS = ("rivals", "sizes", "curves", "changes")
 # Each puts one setting of the default back to the paper's, or takes a part away.
-CHANGES = (
-    "layers=0 squash=false loss=squared reg=0:bias_reg=0 head_reg=0 dropout=0 feature_dropout=0 averaging=0 rank=64"
-).split()
+CHANGES = ["layers=0", "squash=false", "loss=squared", "reg=0:bias_reg=0", "dropout=0", "feature_dropout=0"]
+CHANGES += ["averaging=0", "learning_rate=0.001"]
 
 
 def as_clicks(data: jaxrec.Dataset) -> jaxrec.Dataset:

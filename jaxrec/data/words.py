@@ -27,7 +27,7 @@ class Words(NamedTuple):
 
 
 def tokenise(texts: pd.Series, fewest: int = 1) -> Words:
-    """Lower-cased runs of letters and digits, less apostrophes. Keeps the `MOST_WORDS` commonest used `fewest` times."""
+    """Lower-cased runs of letters and digits, less apostrophes. Keeps the commonest of those used `fewest` times."""
     cells = pa.array(texts.fillna(""), pa.large_string())
     cells = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
     for pattern, replacement in (("['’]", ""), (_NOT_IN_WORDS, " "), (_UNSPACED, r" \1 ")):

@@ -179,9 +179,9 @@ def _loss(config: Settings, inputs: Inputs, net: Any, vectors: descent.Lookups, 
     if config.user_input:
         own += descent.penalised(vectors["users"], config.user_reg * share[:, None])
     size = _input_scale(config, counts) / ((1 - config.noise) * jnp.maximum(of_owner(share), 1e-6))
-    encoded = size[:, None] * of_owner(jnp.sum((shown * value)[..., None] * encoder, axis=1))
+    encoded = size[:, None] * of_owner(jnp.einsum("tw,twk->tk", shown * value, encoder))
     hidden = Autoencoder(config.activation).apply(net, encoded, own)
-    output = jnp.sum(decoder * hidden[:, None], axis=-1) + descent.penalised(vectors["bias"][0], config.bias_reg * part)
+    output = jnp.einsum("twk,tk->tw", decoder, hidden) + descent.penalised(vectors["bias"][0], config.bias_reg * part)
     weight = real * jnp.where(shown, config.shown_weight, 1) / (config.noise + (1 - config.noise) * config.shown_weight)
     errors = jnp.sum(weight * (output - value) ** 2)
     if _is_binary(config):
