@@ -1,8 +1,8 @@
 """Timing contestants on one split, each in a fresh process, with accuracy and peak memory beside the time.
 
-A contestant is a module-level function from a `Split` to a `Job`, or a `partial` of one. It imports its library inside the function, since
-peers run in an environment of their own that has neither jaxrec nor absl. A benchmark module lists its `RACES`, and
-`python -m experiments.benchmarks --peers=PYTHON --splits=DIR --only=MODULE` runs them.
+A contestant is a module-level function from a `Split` to a `Job`, or a `partial` of one. It imports its library
+inside the function, since peers run in an environment of their own that has neither jaxrec nor absl. A benchmark
+module lists its `RACES`, and `python -m experiments.benchmarks --peers=PYTHON --only=MODULE` runs them.
 """
 
 import functools
