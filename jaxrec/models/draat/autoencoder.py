@@ -2,7 +2,8 @@
 
 A row's code is the sum of its entries' vectors over √n, mixed with the mean code of its friends if it has any. Each
 step hides part of a row and predicts it by a softmax over the columns not shown, with logits code·qⱼ + bⱼ, where bⱼ
-starts at log-popularity. A column's vectors are its own plus those of its attributes.
+starts at log-popularity. A column's vectors are its own plus those of its attributes. Rare columns have none of their
+own, and are never predicted.
 """
 
 from collections.abc import Callable
@@ -124,13 +125,11 @@ def _init(config: Settings, inputs: Inputs, key: Array) -> descent.State:
 
 def _catalogue(inputs: Inputs, key: Array) -> tuple[Array, Array]:
     """Columns, and the logarithms of how many each stands for: the most popular, then an even sample of the rest."""
-    total, half = len(inputs.by_popularity), _CATALOGUE_IN_A_STEP // 2
-    stride = max(1, -(-(total - half) // half))
-    place = jnp.arange(min(total, _CATALOGUE_IN_A_STEP))
+    total, half = jnp.sum(inputs.kept).astype(jnp.int32), _CATALOGUE_IN_A_STEP // 2
+    stride, place = jnp.maximum(-((half - total) // half), 1), jnp.arange(min(len(inputs.place), _CATALOGUE_IN_A_STEP))
     place = jnp.where(place < half, place, half + (place - half) * stride + noise.integers(key, (), stride))
-    column = inputs.by_popularity[place]
-    real = (place < total) & (inputs.column_counts[column] > 0)
-    return column, jnp.where(real, jnp.where(place < half, 0, np.log(stride)), _NEVER)
+    stands_for = jnp.where(place < total, jnp.where(place < half, 0, jnp.log(stride)), _NEVER)
+    return inputs.by_popularity[place], stands_for
 
 
 def _step(config: Settings, inputs: Inputs, state: descent.State, key: Array) -> tuple[descent.State, Info]:
@@ -155,7 +154,8 @@ def _step(config: Settings, inputs: Inputs, state: descent.State, key: Array) ->
     def loss(net: Any, vectors: descent.Lookups, batch: Any, key: Array) -> Array:
         row, column, value, real, catalogue, offsets = batch
         shown = real & (noise.uniform(key, real.shape) >= config.noise)
-        hidden, encoder = real & ~shown, _columns(inputs, net["encoder"], vectors["encoder"], column)
+        hidden = real & ~shown & (inputs.kept[inputs.place[column]] > 0)
+        encoder = _columns(inputs, net["encoder"], vectors["encoder"], column)
         code = shown_code(value[..., None] * encoder, shown, inputs.rows.length[row])
         if codes is not None:
             code = with_friends(config.trust_weight, code, codes[inputs.friends[row]], inputs.friends[row] >= 0)

@@ -4,11 +4,21 @@ import dataclasses
 import functools
 from typing import Any
 
-from jaxrec.models.config import Ladder, Range, bounded
+from jaxrec.data.dataset import Dataset
+from jaxrec.models.config import Ladder, Range, Settings, bounded
 from jaxrec.models.draat import scoring
 
 SPACE = {"reg": Range(1.0, 12.0, log=True), "rank": (32, 64, 128), "noise": Range(0.3, 0.7)}
-FINE_TUNED = {"residual": False, "reg": 3.0, "encoder_epochs": 10, "epochs": 30, "patience": 4, "rescored": 200}
+FINE_TUNED = {
+    "residual": False,
+    "reg": 3.0,
+    "core_attributes": False,
+    "encoder_epochs": 10,
+    "epochs": 30,
+    "patience": 4,
+    "rescored": 200,
+}
+_PENALTIES = Ladder((2.0, 0.4, 0.8, 1.3, 3.0, 4.5, 7.0, 12.0, 24.0))
 _SHARES = Ladder((0.25, 0.05, 0.5, 1.0))
 
 
@@ -17,14 +27,14 @@ class Shared:
     residual: bool = True
     rank: int = 64
     # The autoencoders.
-    encoder_epochs: int = bounded(20, low=1)
+    encoder_epochs: int = bounded(30, low=1)
     encoder_learning_rate: float = 0.03
     encoder_batch_size: int = bounded(128, low=1)
     reg: float | None = None
     noise: float = bounded(0.5, low=0.01, high=0.99)
     max_history: int = bounded(64, low=2, high=4096)
     min_count: int = bounded(2, low=1)
-    core_attributes: bool = True
+    core_attributes: bool | None = None
     # The network.
     attention_history: int = bounded(32, low=2, high=1024)
     negatives: int = bounded(4, low=1, high=64)
@@ -34,6 +44,10 @@ class Shared:
     batch_size: int = 32
     network_reg: float = 1.0
     rescored: int = bounded(48, low=1, high=4096)
+
+
+def _settle(config: Settings, data: Dataset) -> dict[str, Any]:
+    return {"core_attributes": False} if data.items is None else {}
 
 
 def model_fields(design: scoring.Design, config: Shared, paper: dict[str, Any]) -> dict[str, Any]:
@@ -46,5 +60,7 @@ def model_fields(design: scoring.Design, config: Shared, paper: dict[str, Any]) 
         "fold_in": scoring.fold_in,
         "describe": scoring.describe,
         "presets": {"paper": FINE_TUNED | dict.fromkeys(shares, 1.0) | paper},
-        "choices": {"reg": Ladder((3.0, 0.375, 0.75, 1.5, 6.0, 12.0, 24.0))} | dict.fromkeys(shares, _SHARES),
+        # The shares come first, while the stages that they reuse are still kept.
+        "choices": dict.fromkeys(shares, _SHARES) | {"core_attributes": (False, True), "reg": _PENALTIES},
+        "settle": _settle,
     }
