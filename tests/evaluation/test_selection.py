@@ -49,7 +49,7 @@ def test_without_a_clear_gain_it_is_its_first_model_exactly(tiny_split):
 def test_a_useless_first_model_loses_its_place_in_a_list(tiny_split, own, monkeypatch):
     train, guess = tiny_split[0], dataclasses.replace(own, name="guess", tasks=("ranking",))
     monkeypatch.setitem(registry._registered, "guess", guess)
-    model = jaxrec.fit("auto", train, task="ranking", models="guess:noise=100,ials,nn-mf-tr")
+    model = jaxrec.fit("auto", train, task="ranking", models="guess:noise=100,ials,nn-mf-tr", budget=1e6)
     assert model.describe()["blend"] == "ials"
     assert model.describe()["nn-mf-tr"].startswith("left out: nn-mf-tr does not do the ranking task")
     alone = jaxrec.fit("ials", train)

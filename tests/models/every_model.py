@@ -33,7 +33,7 @@ def as_clicks(data):
 def brief(name):
     """Settings that shorten a fit without changing what is compiled."""
     if name == "auto":
-        return {"models": "bias,als:epochs=2"}
+        return {"models": "bias,als:epochs=2", "budget": 1e6}  # so that the clock plays no part
     fields = dataclasses.asdict(registry.get(name).config)
     return {field: min(value or 2, 2) for field, value in fields.items() if field.endswith("epochs") and value != 0}
 
