@@ -133,12 +133,13 @@ def test_the_rating_scale_changes_nothing(rater, tiny_split):
 def test_a_user_who_has_every_item_trains_and_gets_an_empty_list(loss):
     rows = [("all", item) for item in range(12)] + [(user, user % 3 * 4 + n) for user in range(30) for n in range(4)]
     model = jaxrec.fit(
-        "cfm", pd.DataFrame(rows[:-1], columns=["user", "item"]), loss=loss, negatives=4, rank=8, patience=0
+        "cfm", pd.DataFrame(rows[:-1], columns=["user", "item"]), loss=loss, negatives=4, rank=8, reg=0.3, patience=0
     )
     assert model.recommend(["all"]).empty
     assert model.recommend([29], top=1).item.tolist() == ["11"]
 
 
+@pytest.mark.filterwarnings("ignore:The model knows none")
 @pytest.mark.parametrize("task", ["rating", "ranking"])
 def test_fold_in_finds_a_newcomers_taste_and_compiles_once(task, tiny_split):
     model, rows = jaxrec.fit("cfm", tiny_split[0], task=task, **FIXED), tiny_split[0].to_frame()

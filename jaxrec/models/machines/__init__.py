@@ -90,10 +90,11 @@ FM = Model(
             "reg": 12.0,
             "bias_reg": 4.0,
             "dropout": 0.0,
+            "feature_dropout": 0.0,
             "head_reg": 0.1,
             "learning_rate": 0.005,
         },
-        "ranking": {"loss": "softmax", "reg": 5.0, "head_reg": 0.1, "learning_rate": 0.01},
+        "ranking": {"loss": "softmax", "reg": 3.0, "head_reg": 0.1, "learning_rate": 0.01},
     },
     settle=_settle,
     choices={"reg": Ladder((1.5, 6.0, 24.0))},
@@ -109,7 +110,7 @@ NFM = dataclasses.replace(
     FM,
     name="nfm",
     summary="Neural factorisation machine: an MLP over the pooled pairs of features",
-    config=NeuralConfig(),
+    config=NeuralConfig(dropout=0.15, head_reg=0.001),  # dropout ahead of a ReLU skews the predicted chances
     presets={"paper": _PAPER | {"shortcut": False}},
     space={**FM.space, "head_reg": Range(1e-6, 1.0, log=True)},
 )
