@@ -34,7 +34,6 @@ _SWITCHED_OFF = {
     "no item attention": "item_attention=false",
     "no tower": "hidden=()",
     "core alone": "trust_share=0:history_share=0:tower_share=0",
-    "no attributes in the core": "core_attributes=false",
 }
 _AS_PUBLISHED = {
     "tower alone gives the score": "residual=false:trust_share=1:history_share=1:tower_share=1:epochs=30",
@@ -44,6 +43,7 @@ _AS_PUBLISHED = {
     "attention width 32": "attention_width=32",
     "learning rate 0.01": "learning_rate=0.01",
     "trust weight 0.3": "trust_weight=0.3",
+    "penalty 3": "reg=3",
     "10 encoder epochs": "encoder_epochs=10",
     "200 rescored": "rescored=200",
 }

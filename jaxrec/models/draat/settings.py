@@ -4,15 +4,13 @@ import dataclasses
 import functools
 from typing import Any
 
-from jaxrec.data.dataset import Dataset
-from jaxrec.models.config import Ladder, Range, Settings, bounded
+from jaxrec.models.config import Ladder, Range, bounded
 from jaxrec.models.draat import scoring
 
 SPACE = {"reg": Range(1.0, 12.0, log=True), "rank": (32, 64, 128), "noise": Range(0.3, 0.7)}
 FINE_TUNED = {
     "residual": False,
     "reg": 3.0,
-    "core_attributes": False,
     "encoder_epochs": 10,
     "epochs": 30,
     "patience": 4,
@@ -34,7 +32,7 @@ class Shared:
     noise: float = bounded(0.5, low=0.01, high=0.99)
     max_history: int = bounded(64, low=2, high=4096)
     min_count: int = bounded(2, low=1)
-    core_attributes: bool | None = None
+    core_attributes: bool = False
     # The network.
     attention_history: int = bounded(32, low=2, high=1024)
     negatives: int = bounded(4, low=1, high=64)
@@ -44,10 +42,6 @@ class Shared:
     batch_size: int = 32
     network_reg: float = 1.0
     rescored: int = bounded(48, low=1, high=4096)
-
-
-def _settle(config: Settings, data: Dataset) -> dict[str, Any]:
-    return {"core_attributes": False} if data.items is None else {}
 
 
 def model_fields(design: scoring.Design, config: Shared, paper: dict[str, Any]) -> dict[str, Any]:
@@ -61,6 +55,5 @@ def model_fields(design: scoring.Design, config: Shared, paper: dict[str, Any]) 
         "describe": scoring.describe,
         "presets": {"paper": FINE_TUNED | dict.fromkeys(shares, 1.0) | paper},
         # The shares come first, while the stages that they reuse are still kept.
-        "choices": dict.fromkeys(shares, _SHARES) | {"core_attributes": (False, True), "reg": _PENALTIES},
-        "settle": _settle,
+        "choices": dict.fromkeys(shares, _SHARES) | {"reg": _PENALTIES},
     }
