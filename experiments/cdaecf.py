@@ -14,7 +14,7 @@ import jaxrec
 from experiments.study import Study, main
 
 PARTS = ("rivals", "studies", "text", "changes")
-LIKED = {"task": "ranking", "relevant": 4, "metric": "f1@10"}
+LIKED = {"task": "ranking", "relevant": 4, "metric": "precision@10"}
 # Each puts one setting of the default back to the paper's.
 CHANGES = ["activation=sigmoid", "normalise_input=false", "reg=0:bias_reg=0:user_reg=0", "noise=0.3", "shown_weight=1"]
 CHANGES += ["rank=60", "averaging=0", "patience=0:epochs=50", "text_weight=1", "text_weight=1:standardise_text=false"]
