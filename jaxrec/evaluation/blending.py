@@ -69,7 +69,8 @@ def of_lists(scorers: Sequence[Scorer], rows: Dataset) -> Blend:
 
     alone = np.array([value_of(only) for only in np.eye(len(scorers))])
     merit = np.exp(alone / (alone.max() or 1) / _MERIT_SCALE)
-    fitted = _softmax_weights(scores, listed, hits / np.minimum(relevant, 10)[:, None])
+    serious = alone >= alone.max() / 2  # with few hits, even noise can seem to help
+    fitted = serious * _softmax_weights(scores * serious, listed, hits / np.minimum(relevant, 10)[:, None])
     shares = _shares(_shares(fitted) + merit / merit.sum())
     why = "shares follow how well each model found the validation rows, alone and beside the others"
     return Blend(shares * np.exp(offsets), powers, shares, value_of(shares), why)
