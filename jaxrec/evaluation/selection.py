@@ -78,7 +78,8 @@ def _validate(
 ) -> tuple[list[_Entry], blending.Blend]:
     """The candidates that ran, and their blend. `notes` gets a line for each candidate."""
     task, held = trainer.task, trainer.validation_mask()
-    entries, scorers, rows, failure = [], [], None, None
+    entries: list[_Entry] = []
+    scorers, rows, failure = [], None, None
     for variant in planned:
         if entries and time.perf_counter() > deadline:
             notes[variant.label] = "not tried: the time ran out"

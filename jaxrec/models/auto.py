@@ -49,7 +49,7 @@ def assemble(
 ) -> tuple[Config, Params]:
     """The blend's config and params. `error` is its deviation where no member has one; `notes` are for `describe`."""
     listed = [[member.model.name, dataclasses.asdict(member.config)] for member in members]
-    weights, powers = (np.float32([getattr(member, name) for member in members]) for name in ("weight", "power"))
+    weights, powers = np.array([(member.weight, member.power) for member in members], np.float32).T
     own = {str(n): dict(member.params) for n, member in enumerate(members)}
     users = {key: params.pop("users", {}) for key, params in own.items()}
     # One member's item vectors move to where `similar_items` looks for them.
