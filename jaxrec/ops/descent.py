@@ -134,8 +134,8 @@ def _apply_to_rows(
     optimiser: optax.GradientTransformation, table: Array, moments: Any, rows: Array, gradient: Array
 ) -> tuple[Array, Any]:
     """Each repeat of a row carries the row's whole gradient, so all repeats write the same value."""
-    taken = jax.tree.map(lambda whole: whole[rows] if whole.shape == table.shape else whole, (table, moments))
-    updated = lax.optimization_barrier(_apply(optimiser, *taken, gradient))
+    taken, own = jax.tree.map(lambda whole: whole[rows] if whole.shape == table.shape else whole, (table, moments))
+    updated = lax.optimization_barrier(_apply(optimiser, taken, own, gradient))
     return jax.tree.map(
         lambda whole, part: whole.at[rows].set(part) if whole.shape == table.shape else part, (table, moments), updated
     )

@@ -107,7 +107,7 @@ def prepare(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inpu
     place = np.arange(len(data)) + (first * width - np.cumsum(counts) + counts)[user]
 
     def tiled(values: Any, dtype: type) -> np.ndarray:
-        table = np.zeros(round_up(int(tiles.sum()) + 1) * width, dtype)
+        table: np.ndarray = np.zeros(round_up(int(tiles.sum()) + 1) * width, dtype)
         table[place] = values
         return table.reshape(-1, width)
 
@@ -180,7 +180,7 @@ def _loss(config: Settings, inputs: Inputs, net: Any, vectors: descent.Lookups, 
         own += descent.penalised(vectors["users"], config.user_reg * share[:, None])
     size = _input_scale(config, counts) / ((1 - config.noise) * jnp.maximum(of_owner(share), 1e-6))
     encoded = size[:, None] * of_owner(jnp.einsum("tw,twk->tk", shown * value, encoder))
-    hidden = Autoencoder(config.activation).apply(net, encoded, own)
+    hidden: Any = Autoencoder(config.activation).apply(net, encoded, own)
     output = jnp.einsum("twk,tk->tw", decoder, hidden) + descent.penalised(vectors["bias"][0], config.bias_reg * part)
     weight = real * jnp.where(shown, config.shown_weight, 1) / (config.noise + (1 - config.noise) * config.shown_weight)
     errors = jnp.sum(weight * (output - value) ** 2)

@@ -242,7 +242,8 @@ def export(config: Settings, inputs: Inputs, state: State) -> Params:
     )
     part, (index, value) = Part.single(**items), inputs.attributes
     if index.shape[1]:
-        part = part.join(Part.of(*(table[index] for table in tables("attributes").values()), value))
+        own = tables("attributes")
+        part = part.join(Part.of(own["factors"][index], own["bias"][index], value))
         part = Part(*(_fill_unseen(field, inputs.uses["items"] + value.any(axis=1)) for field in part))
     params = {"users": users, "items": part._asdict(), "net": state.average["net"]}
     params["context"] = {name: jnp.zeros_like(table[:1]) for name, table in users.items()}
