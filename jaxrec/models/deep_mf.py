@@ -75,7 +75,7 @@ def _values(config: Settings, ratings: np.ndarray, scale: Any) -> np.ndarray:
 
 def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
     shift = 0 if data.labels.min() > 0 else data.labels.min() - 1
-    scale = np.float32([shift, data.labels.max() - shift])
+    scale = np.array([shift, data.labels.max() - shift], np.float32)
     values, owner = (
         _values(config, data.labels, scale),
         np.repeat(np.arange(data.user_slots), -(-data.user_counts // _POSITIVES)),

@@ -106,7 +106,7 @@ def _prepare_gram(config: Settings, data: Dataset, earlier: Any) -> _Problem:
     memory.require(3 * 4 * size**2, f"ease with max_size={config.max_size}")
     gram, height = np.zeros((size, size), np.float32), max(1, _CELLS_AT_ONCE // 4 // size)
     cores.each(lambda at: (left[at : at + height] @ right).toarray(out=gram[at : at + height]), range(0, size, height))
-    return _Problem(design, gram, column, scale, dual)
+    return _Problem(design, gram, column, scale, bool(dual))
 
 
 def _inverse(gram: np.ndarray, reg: float) -> np.ndarray:

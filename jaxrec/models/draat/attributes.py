@@ -20,7 +20,7 @@ class Attributes(NamedTuple):
         fields: (F, X): 1 where a position belongs to a field.
     """
 
-    index: Any  # type: ignore[assignment]
+    index: Any
     value: Any
     fields: Any
 

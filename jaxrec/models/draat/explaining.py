@@ -21,7 +21,7 @@ _forward = jax.jit(functools.partial(scoring.forward, DESIGN))
 
 def explain(config: Settings, params: Params, user: int, item: int) -> dict[str, tuple[Any, Any, Any]]:
     """Each part's weights, scaled to sum to 1. An attribute's is Σⱼ ηⱼ μⱼₓ, under the candidate's own label."""
-    weights = jax.device_get(_forward(config, params, np.int32([user]), np.int32([[item]]))[1])
+    weights = jax.device_get(_forward(config, params, np.array([user]), np.array([[item]]))[1])
     by_field = weights.attributes[0, :, 0] @ weights.history[0, 0]
     index, value = (np.asarray(params["items"][name][item]) for name in ("index", "value"))
     holds = np.asarray(params["fields"]) * (value != 0)[:, None]

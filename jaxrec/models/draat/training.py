@@ -154,5 +154,5 @@ def _export(config: Settings, inputs: Inputs, state: descent.State) -> Params:
 def stage(design: Design, config: Any) -> Stage:
     """The shares scale the parts only when scoring, so validation rows choose them with no further training."""
     reads = tuple(field.name for field in dataclasses.fields(config) if not field.name.endswith("_share"))
-    prepare, init, step = (functools.partial(function, design) for function in (_prepare, _init, _step))
-    return Stage("network", prepare, init, step, _export, reads=reads, stops_early=True)
+    prepare, init = functools.partial(_prepare, design), functools.partial(_init, design)
+    return Stage("network", prepare, init, functools.partial(_step, design), _export, reads=reads, stops_early=True)
