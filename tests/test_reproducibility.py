@@ -1,0 +1,50 @@
+"""One seed gives one result, and each paper's model keeps its recorded figure on a small demo set."""
+
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrec
+from tests.models.every_model import fitted, usual_task
+
+# The deciding metric on `tiny_split`, by preset. Other JAX versions and hardware round differently, and a stochastic
+# fit magnifies that, so the tolerance is about the spread between seeds.
+RECORDED = {
+    "nn-mf-tr": {"default": 0.777, "paper": 1.596},
+    "conf-smf": {"default": 0.788, "paper": 0.812},
+    "draat": {"default": 0.429, "paper": 0.415},
+    "cdaecf": {"default": 0.745, "paper": 0.802},
+    "cfm": {"default": 0.713, "paper": 0.744},
+}
+TOLERANCE = 0.02
+papers = pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in RECORDED])
+
+SCRIPT = """
+import sys, jaxrec, numpy
+from jaxrec.data.demo import demo
+train, test = jaxrec.split(demo(users=100, items=90, rows=2400, seed=0))
+numpy.save(sys.argv[2], jaxrec.fit(sys.argv[1], train).predict(test).prediction)
+"""
+
+
+@papers
+def test_another_process_gets_the_same_bits_and_another_seed_does_not(name, tiny_split, tmp_path):
+    if jax.default_backend() != "cpu":
+        pytest.skip("The order of sums varies on an accelerator")
+    train, test = tiny_split
+    here = fitted(name).predict(test).prediction
+    subprocess.run([sys.executable, "-c", SCRIPT, name, tmp_path / "there.npy"], check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "there.npy"), here)
+    assert not np.array_equal(jaxrec.fit(name, train, seed=1).predict(test).prediction, here)
+
+
+@papers
+def test_a_small_run_keeps_its_recorded_figure(name, tiny_split):
+    train, test = tiny_split
+    metric = "ndcg@10" if usual_task(name) == "ranking" else "rmse"
+    models = {"default": fitted(name), "paper": jaxrec.fit(name, train, preset="paper")}
+    found = {preset: jaxrec.evaluate(model, test)[metric] for preset, model in models.items()}
+    assert found == pytest.approx(RECORDED[name], abs=TOLERANCE)

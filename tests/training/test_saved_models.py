@@ -1,0 +1,38 @@
+"""Files that released versions saved must open, whole, in every later one.
+
+Never rewrite a file in `saved/`. For a new model, `python -m tests.training.test_saved_models` adds one.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import jaxrec
+from jaxrec.data.demo import demo
+from jaxrec.models import registry
+from tests.models.every_model import each_model, fitted
+
+FOLDER = Path(__file__).with_name("saved")
+
+
+@each_model
+def test_a_format_1_file_gives_the_results_that_it_gave_when_saved(name):
+    model, expected = jaxrec.restore(FOLDER / f"{name}.jaxrec"), pd.read_csv(FOLDER / f"{name}.csv")
+    np.testing.assert_allclose(model.predict(expected).prediction, expected.prediction, rtol=1e-3, atol=1e-3)
+    listed = expected.dropna(subset="rank")
+    np.testing.assert_allclose(model.recommend(listed.user, top=5).score, listed.prediction, rtol=1e-3, atol=1e-3)
+    if registry.get(name).fold_in is not None:
+        grown = model.with_users(listed.assign(user="newcomer", rating=4))
+        assert set(grown.recommend("newcomer", top=5).basis) == {"fold-in"}
+
+
+if __name__ == "__main__":
+    pairs = demo(users=100, items=90, rows=2400, seed=0).to_frame()[["user", "item"]][:8]
+    for name in registry.BUILT_IN:
+        if not (FOLDER / f"{name}.jaxrec").exists():
+            model = fitted(name)
+            listed = model.recommend(pairs.user[0], top=5).rename(columns={"score": "prediction"})
+            rows = pd.concat([model.predict(pairs), listed])[["user", "item", "prediction", "rank"]]
+            rows.to_csv(FOLDER / f"{name}.csv", index=False, float_format="%.6g")
+            model.save(FOLDER / f"{name}.jaxrec")
