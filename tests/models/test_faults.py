@@ -81,7 +81,7 @@ def test_a_killed_fit_resumes_to_the_same_bits_and_every_step_lowers_for_acceler
     kill_at = 0
     unbroken, total = jaxrec.fit(name, train, **brief(name)), len(steps)
     for stage, *arguments in {step[0].name: step for step in steps}.values():
-        jax.export.export(loop._step, platforms=["tpu"])(stage.step, *arguments)
+        jax.export.export(loop._step, platforms=["cuda", "tpu"])(stage.step, *arguments)
     if total:
         kill_at = 2 * total
         with pytest.raises(KeyboardInterrupt):
