@@ -141,7 +141,14 @@ def _fold_in_trust_svd(config: Settings, params: Params, arrivals: Newcomers) ->
     return newcomers.solve(config, params, arrivals, centre=centre)
 
 
-_RANKING: dict[str, Any] = {"solver": "adam", "rank": 32, "epochs": 100, "reg": 3.0, "reg_per_rating": 0.0}
+_RANKING: dict[str, Any] = {
+    "solver": "adam",
+    "rank": 32,
+    "epochs": 100,
+    "patience": 8,
+    "reg": 3.0,
+    "reg_per_rating": 0.0,
+}
 _RANKS: dict[str, Any] = {"tasks": ("rating", "click", "ranking"), "task_defaults": {"ranking": _RANKING}}
 _TRUSTS: dict[str, Any] = {"uses": ("trust",), "needs": ("trust",)}
 _ANY_TASK_SPACE = {"reg": Range(0.1, 60.0, log=True)}

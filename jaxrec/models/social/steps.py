@@ -89,6 +89,13 @@ def _optimiser(config: Settings) -> optax.GradientTransformation:
     return optax.chain(optax.ema(config.momentum, debias=False), optax.scale(-config.learning_rate * config.batch_size))
 
 
+def _popularity_bias(config: Settings, inputs: Inputs) -> Array:
+    """Each item's best score on its own. From zero, small data stops early before it has learnt even popularity."""
+    drawn = config.negatives * inputs.item_counts.sum() / inputs.items
+    share = (inputs.item_counts + 0.5) / (inputs.item_counts + drawn + 1)
+    return jax.scipy.special.logit(share) if config.loss == "logistic" else share
+
+
 def init(config: Settings, inputs: Inputs, key: Array) -> descent.State:
     """Factors start where their product is the mean z, which is then the prediction for an id with no rating."""
     start, (user_key, item_key) = inputs.start, noise.split(key)
@@ -99,6 +106,9 @@ def init(config: Settings, inputs: Inputs, key: Array) -> descent.State:
         users.at[:, -1].set(start.biases.users),
         items.at[: len(start.biases.items), -1].set(start.biases.items),
     )
+    if config.task == "ranking" and config.biases:
+        shrink = 1.0 if config.loss == "logistic" else 0.2  # squared loss scores on a narrower scale than logits
+        users, items = shrink * users, (shrink * items).at[:, -1].set(_popularity_bias(config, inputs))
     return descent.init(_optimiser(config), {"tables": {"users": users, "items": items}, "net": {}})
 
 
