@@ -40,9 +40,9 @@ class Config:
     max_history: int = bounded(32, low=2, high=4096)
     negatives: int = bounded(4, low=1, high=64)
     reg: float = 0.3
-    epochs: int = 40
+    epochs: int = 100
     patience: int = 4
-    learning_rate: float = 0.01
+    learning_rate: float = 0.003
     batch_size: int = 64
 
 
@@ -151,7 +151,8 @@ def _step(config: Settings, inputs: Inputs, state: descent.State, key: Array) ->
 
     batches = {"examples": inputs.examples, "batch_size": min(config.batch_size, len(inputs.owner))}
     state, value = descent.epoch(_optimiser(config, inputs), state, key, **batches, draw=draw, loss=loss)
-    return state, {"loss": value}
+    # A cosine stays finite however large the weights grow, so divergence shows only in their size.
+    return state, {"loss": value, "squared_weights": jnp.sum(state.weights["tables"]["users"] ** 2)}
 
 
 @functools.partial(jax.jit, static_argnums=0)

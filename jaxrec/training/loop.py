@@ -90,6 +90,7 @@ class Loop:
         checkpoint: Checkpoint | None = None,
     ) -> StageResult:
         """Runs `stage` for `epochs`, by default the config's, and exports its last state or, with `watch`, its best."""
+        runtime.make_room_for_code()
         with runtime.using(self.mesh):
             inputs = stage.prepare(config, self.data, earlier)
             if stage.init is None or stage.step is None:

@@ -3,9 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import numbers
 import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,6 +22,7 @@ from jaxrec.ops.rows import LANE_FIELDS, Rows
 from jaxrec.ops.sharding import AXIS
 
 Devices = int | str | Sequence[Any] | None
+MOST_MAPS = 40_000
 
 
 @functools.cache
@@ -33,6 +37,16 @@ def keep_compiled_code() -> None:
         compilation_cache.reset_cache()
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def make_room_for_code() -> None:
+    """Unloads compiled code before it uses up the process's memory maps, which would crash it.
+
+    Each CPU kernel takes a few maps, and Linux allows 65,530 by default: a few dozen models' worth.
+    """
+    if sys.platform == "linux" and Path("/proc/self/maps").read_bytes().count(b"\n") > MOST_MAPS:
+        jax.clear_caches()
+        gc.collect()
 
 
 def mesh_of(devices: Devices) -> Mesh | None:

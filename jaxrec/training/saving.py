@@ -56,6 +56,7 @@ def save(
 def restore(path: PathLike) -> dict[str, Any]:
     """The fields that `save` was given."""
     runtime.keep_compiled_code()
+    runtime.make_room_for_code()
     header, arrays = storage.read(path, "model")
     try:
         model = registry.get(header["model"])

@@ -64,7 +64,7 @@ def test_the_published_autoencoder_follows_its_formulas(tiny):
 
 def test_the_ranking_loss_is_that_of_the_dense_matrix(tiny, monkeypatch):
     monkeypatch.setattr(autoencoder, "_FEWEST_STEPS", 0.5)  # one batch holds every user whole
-    config, inputs, state = started(tiny, "ranking", noise=0.0, batch_size=1000)
+    config, inputs, state = started(tiny, "ranking", noise=0.0, batch_size=1000, reg=6.0, shown_weight=1.0)
     known = as_matrix(tiny, 1)
     rows = known / np.sqrt(np.maximum(known.sum(axis=1, keepdims=True), 1))
     errors = np.where(known, 1, config.zero_weight) * (dense_outputs(inputs, state.average, rows, np.tanh) - known) ** 2

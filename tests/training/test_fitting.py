@@ -1,12 +1,15 @@
 import dataclasses
+import sys
+from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxrec
-from jaxrec.training import checkpoints, loop
+from jaxrec.training import checkpoints, loop, runtime
 
 
 def item_means(data):
@@ -21,7 +24,19 @@ def test_an_outside_model_gets_ids_lists_and_saving(outside, tiny, tmp_path):
     assert model.recommend(tiny.user_ids[0], top=1, repeats=True).score[0] == pytest.approx(means.max(), abs=1e-4)
 
 
-def test_a_new_float_or_epoch_count_does_not_recompile(outside, tiny):
+@pytest.mark.skipif(sys.platform != "linux" or jax.default_backend() != "cpu", reason="Counts Linux's maps of CPU code")
+def test_compiled_code_is_unloaded_before_memory_maps_run_out(tiny, monkeypatch):
+    def maps():
+        return Path("/proc/self/maps").read_text().count("\n")
+
+    jaxrec.fit("als", tiny)
+    monkeypatch.setattr(runtime, "MOST_MAPS", (before := maps()) - 50)
+    jaxrec.fit("mean", tiny)
+    assert maps() < before - 100
+
+
+def test_a_new_float_or_epoch_count_does_not_recompile(outside, tiny, monkeypatch):
+    monkeypatch.setattr(runtime, "make_room_for_code", lambda: None)
     jaxrec.fit("outside", tiny, learning_rate=0.3, epochs=3)
     jaxrec.fit("outside", tiny, learning_rate=1, epochs=4, seed=5)
     assert len(outside.traced) == 1

@@ -6,12 +6,12 @@ import jaxrec
 
 GROUPS, SHELF, READERS = 4, 10, 240
 ONLY_TRUST = {"item_attention": False, "attribute_attention": False, "hidden": (), "history_share": 0, "tower_share": 0}
-SMALL = {"rank": 16, "reg": 0.5, "friends": 4, "attention_history": 8, "max_history": 8, "patience": 0}
+SMALL = {"rank": 16, "reg": 0.5, "friends": 5, "attention_history": 8, "max_history": 8, "patience": 0}
 
 
 @pytest.fixture(scope="module")
 def planted():
-    """Each reader trusts one guide of their own group and three advertisers of any, who also rate adverts.
+    """Each reader trusts one guide of their own group and four advertisers of any, who also rate adverts.
 
     Some newcomers have only such links. One user has every item.
     """
@@ -24,7 +24,7 @@ def planted():
             rows += [(f"advertiser {group} {n}", item) for item in shown]
     for user, group in enumerate(np.arange(READERS + 60) % GROUPS):
         rows += [(user, item) for item in rng.choice(shelves[group], 2 * (user < READERS), replace=False)]
-        others = rng.choice(5 * GROUPS, 3, replace=False)
+        others = rng.choice(5 * GROUPS, 4, replace=False)
         links += [(user, f"guide {group} {rng.integers(5)}"), *((user, f"advertiser {n // 5} {n % 5}") for n in others)]
     rows += [("collector", item) for item in [*shelves.ravel(), "advert a", "advert b"]]
     rows, links = pd.DataFrame(rows, columns=["user", "item"]), pd.DataFrame(links, columns=["truster", "trustee"])
