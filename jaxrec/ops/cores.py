@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import jax
 import threadpoolctl
+from jax.custom_batching import sequential_vmap
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -36,6 +37,12 @@ def jit_for_one_core(function: Callable[..., Any], *, gathers: bool = False, **o
         flags["xla_disable_hlo_passes"] += ",tree_reduction_rewriter"
         flags["xla_backend_optimization_level"] = 1
     return jax.jit(function, compiler_options=flags, **options)
+
+
+def unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For code that calls LAPACK under `vmap`. A batched call waits for XLA's CPU threads, and waits for ever if
+    other lanes or devices hold them all."""
+    return sequential_vmap(function) if on_cpu() else function
 
 
 @functools.cache

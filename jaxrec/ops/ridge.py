@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
 
 from jaxrec.ops import cores
 
@@ -34,8 +33,7 @@ def _by_cholesky(matrix: Array, right: Array) -> Array:
 def solve_positive_definite(matrix: Array, right: Array) -> Array:
     size = len(right)
     if size > _ELIMINATE_UP_TO:
-        # On CPU, lanes that each make a batched LAPACK call can wait on one another for XLA's threads for ever.
-        return (sequential_vmap(_by_cholesky) if cores.on_cpu() else _by_cholesky)(matrix, right)
+        return cores.unbatched_on_cpu(_by_cholesky)(matrix, right)
 
     # For a tiny system a library call costs more than the arithmetic. Positive definiteness makes pivoting needless.
     def eliminate(pivot: Array, system: Array) -> Array:

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxrec.models.bayes_mf.features import Design
 from jaxrec.models.bayes_mf.variances import chi_squared
-from jaxrec.ops import noise
+from jaxrec.ops import cores, noise
 from jaxrec.ops.ridge import product
 
 _GUESS_WEIGHT = 2.0  # how many observations a guessed variance counts for
@@ -61,7 +61,7 @@ def draw_weights(key: Array, gram: Array, moment: Array, variance: Array, weight
         return deviation * jax.scipy.linalg.solve_triangular(factor, half + normal, lower=True, trans=1)
 
     terms = moment, variance, jnp.sqrt(weight_variance), noise.normal(key, moment.shape)
-    return jax.vmap(one, in_axes=(1, 0, 1, 1), out_axes=1)(*terms)
+    return jax.vmap(cores.unbatched_on_cpu(one), in_axes=(1, 0, 1, 1), out_axes=1)(*terms)
 
 
 def draw_prior(key: Array, design: Design, prior: Prior, table: Array, counts: Array) -> Prior:
