@@ -40,7 +40,10 @@ def watched(self, stage, config, inputs, *rest):
 
 loop.Loop._epoch, checkpoints.Checkpoint.due = watched, lambda self: True
 for name in names.split(","):
-    settings = {"epochs": 6} | ({"patience": 0} if hasattr(registry.get(name).config, "patience") else {})
+    # An epoch of bayes-mf is ten sweeps.
+    settings = {"epochs": 2 if name == "bayes-mf" else 6} | (
+        {"patience": 0} if hasattr(registry.get(name).config, "patience") else {}
+    )
     shares.clear()
     model = jaxrec.fit(name, data, devices="all", checkpoint=folder, **settings)
     result = {"prediction": model.predict(data).prediction, "epochs": epochs, "shares": shares}

@@ -15,7 +15,7 @@ SCRIPT = [sys.executable, str(Path(__file__).with_name("on_devices.py"))]
 
 def on_one_device(name, data):
     patience = {"patience": 0} if hasattr(registry.get(name).config, "patience") else {}
-    return jaxrec.fit(name, data, epochs=6, **patience).predict(data).prediction
+    return jaxrec.fit(name, data, epochs=2 if name == "bayes-mf" else 6, **patience).predict(data).prediction
 
 
 def test_four_devices_match_one(tiny, tmp_path):

@@ -178,15 +178,19 @@ def _perturb(key: Array, design: Design, own: Side, other: Other, order: Array, 
     Along these axes the prior is white and the other side's vectors are uncorrelated, so a few steps solve a row.
     """
     for_target, for_prior = noise.split(noise.fold(key, -1))
-    (table, counts), deviation, weight = other, jnp.sqrt(own.prior.variance), weight[order]
+    (table, counts), deviation = other, jnp.sqrt(own.prior.variance)
+    # Drawn for each rating, not each place in the layout, which depends on the number of cores or devices.
+    target += _JITTER * lax.rsqrt(weight) * noise.normal(for_target, target.shape)
     _, turn = jnp.linalg.eigh(product("nk,nl->kl", table * counts[:, None], table) * deviation * deviation[:, None])
     axes, inverse = turn * deviation[:, None], turn / deviation[:, None]
-    mean = product("nk,kl->nl", own.prior.mean(design), inverse)
+    # Noise goes in before the turn, whose signs a rounding error can flip.
+    mean = own.prior.mean(design)
+    centre = mean + _JITTER * deviation * noise.normal(for_prior, mean.shape)
     return axes, {
         "table": product("nk,kl->nl", table, axes),
-        "target": target[order] + _JITTER * lax.rsqrt(weight) * noise.normal(for_target, order.shape),
-        "weight": weight,
-        "prior": mean + _JITTER * noise.normal(for_prior, mean.shape),
+        "target": target[order],
+        "weight": weight[order],
+        "prior": product("nk,kl->nl", centre, inverse),
         "start": product("nk,kl->nl", own.solved, inverse),
     }
 
