@@ -5,6 +5,13 @@ import pytest
 
 import jaxrec
 from jaxrec.data.demo import demo
+from jaxrec.training import runtime
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_code():
+    """Tests that compile without fitting would otherwise never unload any code."""
+    runtime.make_room_for_code()
 
 
 @pytest.fixture(scope="session")
