@@ -31,6 +31,7 @@ COMMANDS = {
     "evaluate": "measure a saved model on test rows",
     "predict": "score user-item pairs",
     "recommend": "list each user's top items",
+    "similar": "list a user's friends, or the items most like an item",
     "models": "list the models, or one model's settings",
 }
 _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
