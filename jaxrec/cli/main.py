@@ -32,6 +32,7 @@ COMMANDS = {
     "predict": "score user-item pairs",
     "recommend": "list each user's top items",
     "similar": "list a user's friends, or the items most like an item",
+    "explain": "show what counted towards one of draat's scores",
     "models": "list the models, or one model's settings",
 }
 _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
