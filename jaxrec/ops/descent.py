@@ -76,7 +76,7 @@ def epoch(
             On a large table its decay and momentum reach only the rows used.
         examples: how many there are; may be traced.
         draw: `(picks (batch_size,), key) -> (lookups, batch)`. `lookups[name]` indexes a table, in any shape, or
-            is a tuple of such indices, for which the loss gets a tuple of vectors.
+            is a pytree of such indices, for which the loss gets a like tree of vectors.
         loss: `(net, vectors, batch, key) -> (batch_size,)`, where `vectors[name]` is `tables[name][lookups[name]]`.
             The step minimises its mean.
     """

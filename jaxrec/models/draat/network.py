@@ -18,7 +18,7 @@ from jaxrec.ops import noise
 class Items(NamedTuple):
     """Some items: q (..., d), and the (index, value) of their features, each (..., F)."""
 
-    vector: Array
+    vector: Any
     index: Array  # type: ignore[assignment]
     value: Array
 

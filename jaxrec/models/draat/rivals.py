@@ -22,6 +22,7 @@ from jaxrec.models.config import Settings, bounded
 from jaxrec.models.contract import Model
 from jaxrec.models.draat import embeddings, scoring, settings, training
 from jaxrec.models.draat.network import Batch
+from jaxrec.models.draat.product_attention import product_energy
 from jaxrec.models.layers import dense, scaled_normal, smoothed_softmax
 from jaxrec.ops import noise
 
@@ -53,9 +54,7 @@ class Nais(nn.Module):
         kernel = self.param("kernel", scaled_normal(), (past.shape[-1], config.attention_width))
         offset = self.param("offset", nn.initializers.zeros, kernel.shape[1:])
         output = self.param("output", nn.initializers.zeros, kernel.shape[1:])
-        # W goes into the history's side first, so that no (candidate, history item) pair has a whole vector.
-        hidden = target @ (past.mT[..., None] * kernel[:, None]).reshape(len(past), len(kernel), -1)
-        energy = nn.relu(hidden.reshape(*batch.in_history.shape, -1) + offset) @ output
+        energy = product_energy(target, past, kernel, offset, output)
         weights, similarity = smoothed_softmax(energy, batch.in_history, config.smoothing), target @ past.mT
         # Each item of a capped history stands for several.
         count = batch.in_history.sum(axis=-1, keepdims=True).clip(1)
@@ -99,8 +98,8 @@ def _model(name: str, summary: str, design: scoring.Design, config: settings.Sha
     return Model(name, summary, stages=stages, uses=("items",), space=settings.SPACE, **fields)
 
 
-NAIS = scoring.Design(Nais, {"user": "code", "item": "encoder", "profile": "factors"}, {})
-CONV_FM = scoring.Design(ConvFm, {"user": "code", "item": "factors"}, {})
+NAIS = scoring.Design(Nais, {"user": "code", "item": "encoder", "profile": "factors"}, {}, ("history",))
+CONV_FM = scoring.Design(ConvFm, {"user": "code", "item": "factors"}, {}, ("candidates",))
 MODELS = (
     _model("nais", "Item similarity with attention over the user's history", NAIS, NaisConfig()),
     _model("conv-fm", "Convolutions over outer products of user, item and attribute vectors", CONV_FM, ConvConfig()),

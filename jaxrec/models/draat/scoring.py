@@ -32,11 +32,13 @@ class Design(NamedTuple):
         network: a flax module of (config, features), called as `Draat` is.
         sources: for each of the tables "user", "friend", "item" and "profile" that it reads, the core's that fills it.
         encoders: for a table that is fine-tuned, the stage whose codes it starts from in place of the core's.
+        items: whose vectors it reads from the table "item".
     """
 
     network: Any
     sources: Mapping[str, str]
     encoders: Mapping[str, str]
+    items: tuple[str, ...] = ("history", "candidates")
 
 
 def side(table: str) -> str:
@@ -52,25 +54,31 @@ def lookups(params: Params, user: Array, history: Array, candidates: Array) -> d
     return {
         "user": user,
         "friend": params["users"]["friends"][user],
-        "item": (history, candidates),
+        "item": {"history": history, "candidates": candidates},
         "profile": candidates,
     }
+
+
+def read_by(design: Design, rows: dict[str, Any]) -> dict[str, Any]:
+    """Those of `lookups` whose vectors the network needs."""
+    return {name: rows[name] for name in design.sources} | {"item": {role: rows["item"][role] for role in design.items}}
 
 
 def look_up(design: Design, params: Params, rows: dict[str, Any]) -> dict[str, Any]:
     """From the fine-tuned tables where `params` has them."""
     tables = {name: params[side(name)].get(name, params[side(name)][core]) for name, core in design.sources.items()}
-    return {name: jax.tree.map(table.__getitem__, rows[name]) for name, table in tables.items()}
+    return {name: jax.tree.map(tables[name].__getitem__, read) for name, read in read_by(design, rows).items()}
 
 
 def assemble(config: Settings, params: Params, rows: dict[str, Any], vectors: dict[str, Any]) -> Batch:
-    items, strength, (history, candidates) = params["items"], params["users"]["strength"], rows["item"]
+    items, strength = params["items"], params["users"]["strength"]
+    history, candidates = rows["item"]["history"], rows["item"]["candidates"]
     trusted = rows["friend"][:, None] >= 0
     if strength.shape[-1] > 1:
         trusted &= strength[rows["user"][:, None], :, items["category"][candidates]] >= config.trust_threshold
     past, offered = (
-        Items(vector, items["index"][item], items["value"][item])
-        for vector, item in zip(vectors["item"], rows["item"], strict=True)
+        Items(vectors["item"].get(role), items["index"][item], items["value"][item])
+        for role, item in (("history", history), ("candidates", candidates))
     )
     return Batch(
         user=vectors.get("user"),

@@ -130,7 +130,7 @@ def _step(
         user = inputs.active[noise.shuffled(order_key, picks, inputs.count)]
         example = (_against_guesses if config.residual else _against_negatives)(config, inputs, user, key)
         rows = scoring.lookups(params, user, example.history, example.candidates)
-        return {name: rows[name] for name in inputs.starts}, (rows, example)
+        return scoring.read_by(design, rows) if inputs.starts else {}, (rows, example)
 
     def loss(net: Any, vectors: descent.Lookups, batch: Any, key: Array) -> Array:
         rows, example = batch

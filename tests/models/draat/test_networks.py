@@ -11,6 +11,7 @@ from jaxrec.models import draat
 from jaxrec.models.config import Settings
 from jaxrec.models.draat import rivals
 from jaxrec.models.draat.network import Batch, Draat, Items
+from jaxrec.models.draat.product_attention import product_energy
 
 USERS, CANDIDATES, HISTORY, FRIENDS, RANK, FEATURES = 2, 3, 4, 3, 5, 7
 FIELDS = np.array([[1.0, 0], [0, 1], [0, 1]])
@@ -138,3 +139,18 @@ def test_a_new_residual_network_gives_the_cores_score(batch):
     mixed = 0.65 * batch.user[:, None] + 0.35 * batch.trusted @ batch.friends / count.clip(1)
     user = np.where(count > 0, mixed, batch.user[:, None])
     np.testing.assert_allclose(scores, np.sum(user * batch.candidates.vector, axis=-1) + batch.bias, atol=1e-5)
+
+
+def test_the_written_gradient_of_product_attention_is_that_of_its_formula():
+    rng = np.random.default_rng(0)
+    given = [rng.normal(size=shape) for shape in ((2, 3, 5), (2, 4, 5), (5, 6), (6,), (6,))]
+    weights = rng.normal(size=(2, 3, 4))
+
+    def formula(target, past, kernel, offset, output):
+        return jax.nn.relu((target[:, :, None] * past[:, None]) @ kernel + offset) @ output
+
+    def gradients(energy):
+        return jax.jit(jax.grad(lambda given: (weights * energy(*given)).sum()))(given)
+
+    for found, expected in zip(gradients(product_energy), gradients(formula), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
