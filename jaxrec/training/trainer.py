@@ -23,7 +23,9 @@ from jaxrec.training.scoring import Scorer
 _VALIDATION_SHARE = 0.1
 _FEWEST_VALIDATION_ROWS = 30
 _MOST_VALIDATION_ROWS = 200_000
-_MOST_VALIDATION_SCORES = 100_000_000  # users × items ranked for one measurement
+# Ranking a large catalogue is slow, so fewer users are measured after each epoch than when choosing a setting.
+_SCORES_IN_A_MEASUREMENT = 100_000_000  # users × items
+_USERS_TO_WATCH, _USERS_TO_CHOOSE = 1000, 3000
 _STAGE_RESULTS_KEPT = 12
 
 
@@ -62,6 +64,12 @@ def _paths(values: Any) -> list[list[Any]]:
     return [sorted(v for v in values if v > values[0]), sorted((v for v in values if v < values[0]), reverse=True)]
 
 
+def _of_some_users(rows: Dataset, fewest: int) -> Dataset:
+    users = np.flatnonzero(rows.user_counts)
+    stride = max(1, len(users) // max(fewest, _SCORES_IN_A_MEASUREMENT // rows.item_slots))
+    return rows.rows(np.isin(rows.user, users[::stride]))
+
+
 def wants_validation(model: Model, config: Any, task: str) -> bool:
     stages = stages_of(model, first_choices(model, config), task)
     return bool(open_choices(model, config) or any(stage.stops_early and config.patience for stage in stages))
@@ -88,9 +96,7 @@ class Trainer:
         data, held = self.loop.data, self.validation_mask() if held is None else held
         kept, held_out = data.rows(~held), data.rows(held)
         if self.task == "ranking":
-            users = np.flatnonzero((held_out.user_counts > 0) & (kept.user_counts > 0))
-            stride = max(1, len(users) // max(1000, _MOST_VALIDATION_SCORES // data.item_slots))
-            held_out = held_out.rows(np.isin(held_out.user, users[::stride]))
+            held_out = _of_some_users(held_out.rows(kept.user_counts[held_out.user] > 0), _USERS_TO_CHOOSE)
         if len(held_out) < _FEWEST_VALIDATION_ROWS:
             return None
         return dataclasses.replace(self, loop=dataclasses.replace(self.loop, data=kept), held_out=held_out)
@@ -128,7 +134,8 @@ class Trainer:
             stops |= {} if watch is None else {stage.name: result.epochs}
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
             raise Diverged(f"{self.model.name} ended with values that are not finite. Try a larger reg.")
-        return Run(config, params, stops, curve, np.nan if self.held_out is None else self.measure(config, params))
+        value = np.nan if self.held_out is None else self._measure(config, params, self.held_out)
+        return Run(config, params, stops, curve, value)
 
     def loss(self, value: float) -> float:
         return metrics.loss_of(metrics.MAIN[self.task], value)
@@ -136,10 +143,9 @@ class Trainer:
     def scorer(self, config: Any, params: Params) -> Scorer:
         return dataclasses.replace(self._blank, config=Settings.of(config, self.task), params=jax.device_put(params))
 
-    def measure(self, config: Any, params: Params) -> float:
-        """The task's main metric on the validation rows."""
-        assert self.held_out is not None
-        scorer, rows = self.scorer(config, params), self.held_out
+    def _measure(self, config: Any, params: Params, rows: Dataset) -> float:
+        """The task's main metric."""
+        scorer = self.scorer(config, params)
         if self.task == "ranking":
             return outcomes.rankings(scorer, rows.user, rows.item, 10).metrics()[metrics.MAIN["ranking"]]
         return outcomes.predictions(scorer, Query.of(rows, scorer.coder), rows.labels).metrics()["rmse"]
@@ -148,8 +154,13 @@ class Trainer:
     def _blank(self) -> Scorer:
         return Scorer.of(self.model, Settings.of(self.model.config, self.task), {}, self.loop.data)
 
+    @functools.cached_property
+    def _watched(self) -> Dataset:
+        assert self.held_out is not None
+        return _of_some_users(self.held_out, _USERS_TO_WATCH) if self.task == "ranking" else self.held_out
+
     def _value_and_loss(self, config: Any, params: Params) -> tuple[float, float]:
-        value = self.measure(config, params)
+        value = self._measure(config, params, self._watched)
         return value, self.loss(value)
 
     def _file(self, identity: str) -> Checkpoint | None:

@@ -17,7 +17,7 @@ from jaxrec.models.draat import embeddings, explaining, settings, training, trus
 @dataclasses.dataclass(frozen=True)
 class Config(settings.Shared):
     # Trust. `trust_weight` is the paper's 1 − α.
-    trust_weight: float = bounded(0.35, high=1)
+    trust_weight: float = bounded(0.25, high=1)
     friends: int = bounded(16, low=1, high=256)
     implicit_trust: bool = False
     trust_threshold: float = bounded(0.0, high=1)

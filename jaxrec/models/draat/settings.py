@@ -11,12 +11,13 @@ SPACE = {"reg": Range(1.0, 12.0, log=True), "rank": (32, 64, 128), "noise": Rang
 FINE_TUNED = {
     "residual": False,
     "reg": 3.0,
+    "noise": 0.5,
     "encoder_epochs": 10,
     "epochs": 30,
     "patience": 4,
     "rescored": 200,
 }
-_PENALTIES = Ladder((2.0, 0.4, 0.8, 1.3, 3.0, 4.5, 7.0, 12.0, 24.0))
+_PENALTIES = Ladder((2.0, 0.4, 0.8, 1.4, 2.8, 4.0, 6.0, 12.0, 24.0))
 _SHARES = Ladder((0.25, 0.05, 0.5, 1.0))
 
 
@@ -25,11 +26,11 @@ class Shared:
     residual: bool = True
     rank: int = 64
     # The autoencoders.
-    encoder_epochs: int = bounded(30, low=1)
-    encoder_learning_rate: float = 0.03
+    encoder_epochs: int = bounded(25, low=1)
+    encoder_learning_rate: float = 0.025
     encoder_batch_size: int = bounded(128, low=1)
     reg: float | None = None
-    noise: float = bounded(0.5, low=0.01, high=0.99)
+    noise: float = bounded(0.4, low=0.01, high=0.99)
     max_history: int = bounded(64, low=2, high=4096)
     min_count: int = bounded(2, low=1)
     core_attributes: bool = False

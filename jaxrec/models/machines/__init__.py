@@ -91,10 +91,10 @@ FM = Model(
             "bias_reg": 4.0,
             "dropout": 0.0,
             "feature_dropout": 0.0,
-            "head_reg": 0.1,
+            "head_reg": 0.003,
             "learning_rate": 0.005,
         },
-        "ranking": {"loss": "softmax", "reg": 3.0, "head_reg": 0.1, "learning_rate": 0.01},
+        "ranking": {"loss": "softmax", "reg": 6.0, "head_reg": 0.1, "learning_rate": 0.004},
     },
     settle=_settle,
     choices={"reg": Ladder((1.5, 6.0, 24.0))},
@@ -111,7 +111,9 @@ NFM = dataclasses.replace(
     name="nfm",
     summary="Neural factorisation machine: an MLP over the pooled pairs of features",
     config=NeuralConfig(dropout=0.15, head_reg=0.001),  # dropout ahead of a ReLU skews the predicted chances
-    presets={"paper": _PAPER | {"shortcut": False}},
+    presets={"paper": _PAPER | {"shortcut": False, "hidden": (64,)}},
+    # A list takes a product with every item for each hidden unit.
+    task_defaults={**FM.task_defaults, "ranking": {**FM.task_defaults["ranking"], "hidden": (8,), "head_reg": 0.02}},
     space={**FM.space, "head_reg": Range(1e-6, 1.0, log=True)},
 )
 CFM = dataclasses.replace(
@@ -120,5 +122,6 @@ CFM = dataclasses.replace(
     summary="Factorisation machine with cross layers, over the user, the item, its attributes and the context",
     config=CrossConfig(),
     presets={"paper": _PAPER | {"squash": False}},
+    task_defaults=FM.task_defaults,
 )
 MODELS = (CFM, FM, NFM)

@@ -126,6 +126,14 @@ def init(config: Settings, inputs: Inputs, key: Array) -> State:
     return State(descent.init(_optimiser(config), weights), weights, jnp.zeros(()))
 
 
+def _as_used(config: Settings, net: Any) -> Any:
+    """The cross layers' biases all shift the score, so at Adam's full rate they would shake it `rank` times as hard."""
+    if not (getattr(config, "layers", 0) and config.squash):
+        return net
+    weights = net["head"]["params"]
+    return net | {"head": {"params": weights | {"b": weights["b"] / config.rank}}}
+
+
 def chance_as_negative(inputs: Inputs) -> Array:
     """Half of the softmax's negatives are drawn by popularity and half evenly."""
     known = jnp.arange(len(inputs.uses["items"])) < inputs.n_items
@@ -185,7 +193,8 @@ def _pointwise(config: Settings, scores: Array, target: Any) -> Array:
 
 def _loss(config: Settings, inputs: Inputs, net: Any, vectors: descent.Lookups, batch: Any, key: Array) -> Array:
     size, keys = len(batch["target"]), noise.split(key)
-    net = net | {"head": jax.tree.map(lambda leaf: descent.penalised(leaf, config.head_reg), net.get("head", {}))}
+    head = jax.tree.map(lambda leaf: descent.penalised(leaf, config.head_reg), net.get("head", {}))
+    net = _as_used(config, net | {"head": head})
     asking, items = _parts(config, inputs, vectors, batch, keys[0])
     rows = asking.join(items.at(slice(size)))
     if config.task != "ranking":
@@ -245,7 +254,7 @@ def export(config: Settings, inputs: Inputs, state: State) -> Params:
         own = tables("attributes")
         part = part.join(Part.of(own["factors"][index], own["bias"][index], value))
         part = Part(*(_fill_unseen(field, inputs.uses["items"] + value.any(axis=1)) for field in part))
-    params = {"users": users, "items": part._asdict(), "net": state.average["net"]}
+    params = {"users": users, "items": part._asdict(), "net": _as_used(config, state.average["net"])}
     params["context"] = {name: jnp.zeros_like(table[:1]) for name, table in users.items()}
     if "context" in _kinds(inputs):
         params["context"] = {name: _fill_unknown(inputs, table) for name, table in tables("context").items()}

@@ -136,7 +136,7 @@ def test_a_new_residual_network_gives_the_cores_score(batch):
     module = Draat(Settings.of(config, "ranking"), FEATURES)
     scores = jax.jit(lambda key: module.init_with_output(key, batch, SHARES)[0][0])(jax.random.key(0))
     count = batch.trusted.sum(axis=-1, keepdims=True)
-    mixed = 0.65 * batch.user[:, None] + 0.35 * batch.trusted @ batch.friends / count.clip(1)
+    mixed = 0.75 * batch.user[:, None] + 0.25 * batch.trusted @ batch.friends / count.clip(1)
     user = np.where(count > 0, mixed, batch.user[:, None])
     np.testing.assert_allclose(scores, np.sum(user * batch.candidates.vector, axis=-1) + batch.bias, atol=1e-5)
 
