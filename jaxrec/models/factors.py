@@ -128,6 +128,13 @@ def vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
     return params["mean"] + scale * users["bias"], left, jnp.column_stack([items["factors"], items["bias"]])
 
 
+def _solve_padded(terms: np.ndarray, penalty: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """`terms` (rows, entries, k + 1) has the weighted design, then the weighted target."""
+    sums = terms[..., :-1].transpose(0, 2, 1).astype(np.float64) @ terms
+    gram, moment = sums[..., :-1] + penalty[..., None] * np.eye(penalty.shape[1]), sums[..., -1] + penalty * prior
+    return np.linalg.solve(gram, moment[..., None])[..., 0]
+
+
 def solve_on_host(
     owner: np.ndarray, design: np.ndarray, target: np.ndarray, penalty: np.ndarray, prior: Any = 0.0, weight: Any = 1.0
 ) -> np.ndarray:
@@ -142,18 +149,19 @@ def solve_on_host(
         weight: broadcasts to (entries,).
     """
     rows, k = penalty.shape
-    counts, root = np.bincount(owner, minlength=rows), np.sqrt(np.broadcast_to(weight, len(owner)))
-    starts, solved = np.cumsum(counts) - counts, np.array(np.broadcast_to(prior, (rows, k)), np.float64)
-    terms = np.column_stack([design, target]) * root[:, None]
+    terms = np.column_stack([design, target]) * np.sqrt(weight)[..., None]
+    solved = np.zeros((rows, k)) + prior
+    if rows == 1:  # serving one user, where grouping would take longer than solving
+        return _solve_padded(terms[None], penalty, solved).astype(np.float32)
+    counts = np.bincount(owner, minlength=rows)
+    starts = np.cumsum(counts) - counts
     widths = np.where(counts, 2 ** np.ceil(np.log2(np.maximum(counts, 1))), 0).astype(int)
     for width in np.unique(widths[widths > 0]):
         same = np.flatnonzero(widths == width)
         for block in np.array_split(same, -(-len(same) * k * max(k, width) // 2**24)):
             real = np.arange(width) < counts[block, None]
             padded = terms[np.where(real, starts[block, None] + np.arange(width), 0)] * real[..., None]
-            sums = padded[..., :k].transpose(0, 2, 1).astype(np.float64) @ padded
-            gram, moment = sums[..., :k] + penalty[block, :, None] * np.eye(k), sums[..., k]
-            solved[block] = np.linalg.solve(gram, (moment + penalty[block] * solved[block])[..., None])[..., 0]
+            solved[block] = _solve_padded(padded, penalty[block], solved[block])
     return solved.astype(np.float32)
 
 

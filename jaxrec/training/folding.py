@@ -59,7 +59,7 @@ def fold_in(
     owner, columns = _with_old_rows(scorer, users[users < known_before], users, user, columns)
     blank = scorer.ask_for(users[owner])
     query = blank._replace(**{name: column for name, column in columns.items() if name in Query._fields})
-    newcomers = Newcomers(users, owner, query, columns["rating"], _touching(links or _NO_LINKS, users))
+    newcomers = Newcomers(users, owner, query, columns["rating"], _touching(links, users) if links else _NO_LINKS)
     params = jax.tree.map(np.asarray, scorer.params)
     params["users"] = jax.tree.map(lambda table: _grow(table, known_before, len(user_ids)), params["users"])
     found = dict(scorer.model.fold_in(scorer.config, params, newcomers))
@@ -96,7 +96,7 @@ def _add_ids(known: pd.Index, ids: pd.Index) -> tuple[pd.Index, np.ndarray]:
     index = lookup.positions(known, ids).copy()
     new = index < 0
     index[new] = len(known) + np.arange(np.count_nonzero(new))
-    return known.append(ids[new]) if new.any() else known, index
+    return known.append(ids if new.all() else ids[new]) if new.any() else known, index
 
 
 def _with_old_rows(
@@ -109,7 +109,7 @@ def _with_old_rows(
     keys = [(owner, len(users)), (merged["item"], len(scorer.popularity))]
     for name in ("context_index", "context_value") if scorer.coder.fields else ():
         keys += [(np.unique(field, return_inverse=True)[1], len(owner)) for field in merged[name].T]
-    keep = latest(row_keys(keys), None) if len(owner) else None
+    keep = latest(row_keys(keys)) if len(owner) else None
     order = np.argsort(owner, kind="stable")
     order = order if keep is None else order[keep[order]]
     return owner[order].astype(np.int32), {name: column[order] for name, column in merged.items()}

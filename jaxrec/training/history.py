@@ -11,11 +11,15 @@ from jaxrec.ops.rows import order_by, spans
 
 @dataclasses.dataclass(frozen=True)
 class History:
-    """User u's rows are `columns[name][start[u] : start[u] + length[u]]`. There is always an "item" column."""
+    """User u has `length[u]` rows from `start[u]`, in `columns` followed by `added`. There is always an "item" column.
+
+    Folded-in rows go in `added`, so that serving a newcomer does not copy everyone else's.
+    """
 
     start: np.ndarray
     length: np.ndarray
     columns: Mapping[str, np.ndarray]
+    added: Mapping[str, np.ndarray]
 
     @classmethod
     def of(cls, user: np.ndarray, counts: np.ndarray, columns: Mapping[str, np.ndarray]) -> Self:
@@ -25,20 +29,30 @@ class History:
     @classmethod
     def packed(cls, length: np.ndarray, columns: Mapping[str, np.ndarray]) -> Self:
         """From columns that are already in order of user."""
-        return cls(np.cumsum(length, dtype=np.int64) - length, length.astype(np.int32), columns)
+        added = {name: column[:0] for name, column in columns.items()}
+        return cls(np.cumsum(length, dtype=np.int64) - length, length.astype(np.int32), columns, added)
 
     def items(self, users: np.ndarray) -> np.ndarray:
         """The items of each of `users`, end to end."""
-        return self.columns["item"][spans(self.start[users], self.length[users])]
+        return self._take("item", spans(self.start[users], self.length[users]))
 
     def rows(self, users: np.ndarray) -> dict[str, np.ndarray]:
         """Every column for each of `users`, end to end."""
         positions = spans(self.start[users], self.length[users])
-        return {name: column[positions] for name, column in self.columns.items()}
+        return {name: self._take(name, positions) for name in self.columns}
 
     def replacing(self, users: np.ndarray, length: np.ndarray, columns: Mapping[str, np.ndarray], slots: int) -> Self:
-        """A history of `slots` users in which `users` have these rows. Appending spares a reordering of the rest."""
-        starts, lengths = (np.pad(old, (0, slots - len(old))) for old in (self.start, self.length))
-        starts[users], lengths[users] = len(self.columns["item"]) + np.cumsum(length) - length, length
-        joined = {name: np.concatenate([old, columns[name]], dtype=old.dtype) for name, old in self.columns.items()}
-        return type(self)(starts, lengths, joined)
+        """A history of `slots` users in which `users` have these rows."""
+        starts, lengths = (np.append(old, np.zeros(slots - len(old), old.dtype)) for old in (self.start, self.length))
+        starts[users] = len(self.columns["item"]) + len(self.added["item"]) + np.cumsum(length) - length
+        lengths[users] = length
+        added = {name: np.concatenate([old, columns[name]], dtype=old.dtype) for name, old in self.added.items()}
+        return type(self)(starts, lengths, self.columns, added)
+
+    def _take(self, name: str, positions: np.ndarray) -> np.ndarray:
+        first, added = self.columns[name], self.added[name]
+        values = first.take(positions, axis=0, mode="clip")
+        if len(added):
+            late = positions >= len(first)
+            values[late] = added[positions[late] - len(first)]
+        return values
