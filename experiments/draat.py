@@ -27,6 +27,7 @@ _PUBLISHED = {
     "conv-fm:paper": (4.21, 2.4),
 }
 _SEARCHED = ("lfm", "pmf", "social-mf")
+_BASE = "draat:reg=2"  # where the default starts its search, whose luck would otherwise hide small effects
 _SWITCHED_OFF = {
     "no trust": "trust_weight=0",
     "no trust attention": "trust_attention=false",
@@ -43,6 +44,7 @@ _AS_PUBLISHED = {
     "attention width 32": "attention_width=32",
     "learning rate 0.01": "learning_rate=0.01",
     "trust weight 0.3": "trust_weight=0.3",
+    "noise 0.5": "noise=0.5",
     "penalty 3": "reg=3",
     "10 encoder epochs": "encoder_epochs=10",
     "200 rescored": "rescored=200",
@@ -57,7 +59,7 @@ def _rivals(study: Study, data: jaxrec.Dataset, trials: int) -> None:
     """Table 2 and figure 5. The paper searched the three factor models' settings, and not the networks'."""
     options = {"task": "ranking", "cutoffs": _CUTOFFS}
     networks = [name for name in _PUBLISHED if name not in _SEARCHED]
-    others = study.pick([*networks, "draat", "deep-mf", "nais", "conv-fm", "ease"], quick=[])
+    others = study.pick([*networks, "draat", "ease"], quick=[])
     table = study.compare(f"Networks on {data.name}", data, ["draat:paper", *others], **options).table
     searched = study.pick(_SEARCHED, quick=_SEARCHED[:1])
     factors = study.compare(f"Factor models on {data.name}", data, list(searched), trials=trials, **options).table
@@ -92,7 +94,7 @@ def _studies(study: Study, data: jaxrec.Dataset) -> None:
 
 
 def _one_at_a_time(study: Study, title: str, data: jaxrec.Dataset, changes: dict[str, str], quick: str) -> None:
-    models = {"default": "draat"} | {name: f"draat:{changes[name]}" for name in study.pick(list(changes), [quick])}
+    models = {"default": _BASE} | {name: f"{_BASE}:{changes[name]}" for name in study.pick(list(changes), [quick])}
     study.compare(f"{title} on {data.name}", data, models, task="ranking")
 
 

@@ -25,6 +25,9 @@ BOARDS = {
     "ranking": ("Top-10 lists", "ndcg@10", False),
     "click": ("Clicks", "rmse", True),
 }
+# The sets on which the papers rank. Lists are not made for the other sets of ratings unless --tasks asks for them.
+RANKED = ("filmtrust", "lastfm", "ml-100k", "ml-1m", "ciao", "demo")
+_RUN = ["seeds", "hardware", "software"]
 QUICK_MODELS = ("mean", "bias", "popular", "als")
 INTRODUCTION = """# Leaderboard
 
@@ -39,13 +42,14 @@ python -m experiments.leaderboard
 This page is that command's output. To learn whether a gap is more than chance, run `jaxrec compare` on the models."""
 
 
-def run(study: Study, results: Path, models: Sequence[str] = (), tasks: Sequence[str] = tuple(BOARDS)) -> None:
+def run(study: Study, results: Path, models: Sequence[str] = (), tasks: Sequence[str] = ()) -> None:
     catalogue = jaxrec.list_models().set_index("model")["tasks"]
     if unknown := {*models} - {*catalogue.index} or {*tasks} - {*BOARDS}:
         raise jaxrec.UserError(f"There is no model or task {min(unknown)!r}.")
     catalogue = catalogue[list(models or study.pick(catalogue.index, quick=QUICK_MODELS))]
     for data in study.datasets():
-        for task in (task for task in tasks if task == data.task or (task, data.task) == ("ranking", "rating")):
+        asked = tasks or [task for task in BOARDS if task != "ranking" or data.name in RANKED]
+        for task in (task for task in asked if task == data.task or (task, data.task) == ("ranking", "rating")):
             for model in catalogue.index[catalogue.str.contains(task)]:
                 _add(results / f"{data.name}.{task}.csv", _entry(study, data, task, model))
     with atomic_write(results.with_suffix(".md")) as stream:
@@ -65,7 +69,7 @@ def _entry(study: Study, data: jaxrec.Dataset, task: str, model: str) -> dict[st
     row = comparison.table.set_index("model").loc[model]
     figures = {name: round(row[name], 7) for name in (*comparison.cells[0].metrics, f"{comparison.metric}_sd")}
     machine = {name: comparison.about[name] for name in ("hardware", "software")}
-    return entry | figures | {"fit_seconds": round(row["fit_seconds"], 2), **machine, "reason": ""}
+    return entry | figures | {**machine, "reason": ""}
 
 
 def _add(path: Path, entry: dict[str, Any]) -> None:
@@ -81,12 +85,8 @@ def page(results: Path) -> str:
     for task, (heading, metric, lower) in BOARDS.items():
         if (ran["task"] == task).any():
             parts += _board(entries[entries["task"] == task], heading, metric, lower)
-    runs = ran.groupby(["hardware", "software", "seeds"])["data"].agg(_joined).reset_index()
-    parts += [
-        "## Method",
-        "Figures are means over the seeds, and times medians. A single fit's time includes compiling.",
-    ]
-    parts.append(tables.markdown_table(runs[["data", "seeds", "hardware", "software"]]))
+    runs = ran.groupby(_RUN)["data"].agg(_joined).reset_index()
+    parts += ["## Method", "Figures are means over the seeds.", tables.markdown_table(runs[["data", *_RUN]])]
     if len(ran) < len(entries):
         reasons = entries.groupby("reason").agg({"model": _joined, "data": _joined}).reset_index()
         parts += ["## What could not run", tables.markdown_table(reasons[["model", "data", "reason"]])]
@@ -94,21 +94,14 @@ def page(results: Path) -> str:
 
 
 def _board(entries: pd.DataFrame, heading: str, metric: str, lower: bool) -> list[str]:
-    """The metric and the times, with models in order of their mean place."""
-    values, seconds, reasons = (
-        entries.pivot(index="model", columns="data", values=name) for name in (metric, "fit_seconds", "reason")
-    )
+    """The metric, with models in order of their mean place."""
+    values, reasons = (entries.pivot(index="model", columns="data", values=name) for name in (metric, "reason"))
     values = values.round(4)
     order = values.rank(ascending=lower, pct=True).mean(axis=1).sort_values(kind="stable").index
-    is_best = values == (values.min() if lower else values.max())
-
-    def markdown(figures: pd.DataFrame, style: str, bold: bool) -> str:
-        cells = figures.map(lambda figure: "" if pd.isna(figure) else format(figure, style)).mask(reasons.notna(), "–")
-        cells = cells.mask(is_best & bold, "**" + cells + "**").loc[order].reset_index()
-        return tables.markdown_table(cells).replace(r"\*\*", "**")
-
+    cells = values.map(lambda figure: "" if pd.isna(figure) else f"{figure:.4f}").mask(reasons.notna(), "–")
+    cells = cells.mask(values == (values.min() if lower else values.max()), "**" + cells + "**")
     title = f"## {heading}: test {tables.title(metric)}, {'lower' if lower else 'higher'} is better"
-    return [title, markdown(values, ".4f", True), "### Seconds to fit", markdown(seconds, ".1f", False)]
+    return [title, tables.markdown_table(cells.loc[order].reset_index()).replace(r"\*\*", "**")]
 
 
 def _joined(names: pd.Series) -> str:
@@ -117,7 +110,7 @@ def _joined(names: pd.Series) -> str:
 
 if __name__ == "__main__":
     models = flags.DEFINE_list("models", [], "Only these models.")
-    tasks = flags.DEFINE_list("tasks", list(BOARDS), "Only these tasks.")
+    tasks = flags.DEFINE_list("tasks", [], "Only these tasks.")
     results = flags.DEFINE_string("results", "docs/leaderboard", "The folder of results. The page is this plus .md.")
 
     def start(study: Study) -> None:
