@@ -15,9 +15,13 @@ from experiments.study import Study, main
 
 PARTS = ("rivals", "studies", "text", "changes")
 LIKED = {"task": "ranking", "relevant": 4, "metric": "precision@10"}
+# The search for penalties is held at its start, since its luck would hide small effects.
+BASES = {"ranking": "cdaecf:reg=6:shown_weight=1", "rating": "cdaecf"}
 # Each puts one setting of the default back to the paper's.
 CHANGES = ["activation=sigmoid", "normalise_input=false", "reg=0:bias_reg=0:user_reg=0", "noise=0.3", "shown_weight=1"]
 CHANGES += ["rank=60", "averaging=0", "patience=0:epochs=50", "text_weight=1", "text_weight=1:standardise_text=false"]
+TEXT = ["text_weight=0.1", "text_weight=0.1:shuffle_text=true", "text_weight=0.1:document=sequence", "text_weight=0"]
+TEXT += ["text_weight=0:user_input=false"]
 CHANGES_IN = {"ranking": "binary=false", "rating": "biases=false"}
 
 
@@ -40,14 +44,15 @@ def studies(study: Study, data: jaxrec.Dataset) -> None:
 def text(study: Study, data: jaxrec.Dataset) -> None:
     """If the text helps, it must beat the same vectors dealt to the wrong users."""
     published = ["cdaecf:paper", "cdaecf:paper:shuffle_text=true"]
-    default = ["cdaecf", "cdaecf:shuffle_text=true", "cdaecf:document=sequence", "cdaecf:text_weight=0", "dae"]
     for task in study.pick(["ranking", "rating"], quick=["ranking"]):
+        default = [f"{BASES[task]}:{change}" for change in TEXT]
         study.compare(f"Text for {task} on {data.name}", data, study.pick(default + published, published), task=task)
 
 
 def changes(study: Study, data: jaxrec.Dataset) -> None:
     for task, own in study.pick(CHANGES_IN, quick={}).items():
-        variants = ["cdaecf", *(f"cdaecf:{change}" for change in (own, *CHANGES)), "cdaecf:paper"]
+        base = f"{BASES[task]}:text_weight=0"
+        variants = [base, *(f"{base}:{change}" for change in (own, *CHANGES)), "cdaecf:paper"]
         study.compare(f"The default with one change, for {task} on {data.name}", data, variants, task=task)
 
 

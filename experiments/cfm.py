@@ -1,6 +1,6 @@
 """CFM (Wu and Li 2020) beside NFM and FM on Frappe: the comparison, the studies of k and L, and the curves.
 
-python -m experiments.cfm [--folds=10] [--repeats=10] [--parts=rivals,sizes,curves,changes] [--quick]
+python -m experiments.cfm [--folds=10] [--repeats=10] [--parts=rivals,sizes,curves,cross,changes] [--quick]
 
 The paper's labels are 0 and 1, so they are here. On labels of ±1 an RMSE is twice as large, and an MSE four times.
 """
@@ -13,9 +13,10 @@ from absl import flags
 import jaxrec
 from experiments.study import Study, main
 
-PARTS = ("rivals", "sizes", "curves", "changes")
-# Each puts one setting of the default back to the paper's, or takes a part away.
-CHANGES = ["layers=0", "squash=false", "loss=squared", "reg=0:bias_reg=0", "dropout=0", "feature_dropout=0"]
+PARTS = ("rivals", "sizes", "curves", "cross", "changes")
+BASE = "cfm:reg=1.5"  # what validation rows choose on Frappe, fixed so that each change costs one fit
+# Each puts one setting of the default back to the paper's.
+CHANGES = ["squash=false", "loss=squared", "reg=0:bias_reg=0", "dropout=0", "feature_dropout=0"]
 CHANGES += ["averaging=0", "learning_rate=0.001"]
 
 
@@ -59,8 +60,10 @@ def run(study: Study, parts: Sequence[str] = PARTS, folds: int = 1) -> None:
             sizes(study, data)
         if "curves" in parts:
             curves(study, data)
+        if "cross" in parts:
+            study.compare(f"The cross layers on {data.name}", data, [BASE, f"{BASE}:layers=0"], test=0.1)
         if "changes" in parts:
-            variants = ["cfm", *(f"cfm:{change}" for change in study.pick(CHANGES, quick=["dropout=0"]))]
+            variants = [BASE, *(f"{BASE}:{change}" for change in study.pick(CHANGES, quick=["dropout=0"]))]
             study.compare(f"The default with one change on {data.name}", data, variants, test=0.1)
 
 

@@ -34,7 +34,7 @@ _SWITCHED_OFF = {
     "no attribute attention": "attribute_attention=false",
     "no item attention": "item_attention=false",
     "no tower": "hidden=()",
-    "core alone": "trust_share=0:history_share=0:tower_share=0",
+    "core alone": "rescored=0",
 }
 _AS_PUBLISHED = {
     "tower alone gives the score": "residual=false:trust_share=1:history_share=1:tower_share=1:epochs=30",

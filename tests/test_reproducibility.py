@@ -1,5 +1,6 @@
 """One seed gives one result, and each paper's model keeps its recorded figure on a small demo set."""
 
+import os
 import subprocess
 import sys
 
@@ -48,3 +49,12 @@ def test_a_small_run_keeps_its_recorded_figure(name, tiny_split):
     models = {"default": fitted(name), "paper": jaxrec.fit(name, train, preset="paper")}
     found = {preset: jaxrec.evaluate(model, test)[metric] for preset, model in models.items()}
     assert found == pytest.approx(RECORDED[name], abs=TOLERANCE)
+
+
+def test_a_users_own_jax_settings_change_little(tiny_split, tmp_path):
+    settings = {"JAX_ENABLE_X64": "1", "JAX_DEFAULT_PRNG_IMPL": "rbg"}
+    subprocess.run(
+        [sys.executable, "-c", SCRIPT, "conf-smf", tmp_path / "x.npy"], check=True, env=os.environ | settings
+    )
+    here = fitted("conf-smf").predict(tiny_split[1]).prediction
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), here, atol=0.02)

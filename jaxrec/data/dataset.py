@@ -16,6 +16,12 @@ class Links(NamedTuple):
     trustee: np.ndarray
     weight: np.ndarray
 
+    def touching(self, users: np.ndarray, *, outgoing: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each link from, or else to, one of the sorted `users`: their position, the other end, and its weight."""
+        own, other = (self.truster, self.trustee) if outgoing else (self.trustee, self.truster)
+        theirs = np.isin(own, users)
+        return np.searchsorted(users, own[theirs]), other[theirs], self.weight[theirs]
+
     def to_frame(self, user_ids: pd.Index) -> pd.DataFrame:
         truster, trustee = user_ids.take(self.truster), user_ids.take(self.trustee)
         return pd.DataFrame({"truster": truster, "trustee": trustee, "weight": self.weight})

@@ -13,6 +13,7 @@ from jaxrec.data.table import Column, first_true, is_text, shown
 from jaxrec.data.values import as_labels, as_numbers
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_SPREADSHEET_1970, _SPREADSHEET_2070 = 25_569, 62_094  # days since the end of 1899
 _SHORT_FIRST = r"^(?P<a>\d{1,2})[-/. ] ?(?P<b>\d{1,2})[-/.,] ?(?P<c>\d{4}|\d{1,2})(?P<rest>\D.*|)$"
 _YEAR_FIRST = r"^(\d{4})[/.年] ?(\d{1,2})[/.月] ?(\d{1,2})[.日]?"
 _HAS_YEAR_AND_MONTH = re.compile(r"^\d{4}-\d|(?=.*(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec))\D*\d+\D+\d\d", re.I)
@@ -45,11 +46,13 @@ def as_seconds(column: Column, options: ReadOptions) -> np.ndarray:
 
 
 def _from_numbers(numbers: np.ndarray) -> np.ndarray:
-    """Converts a column that is wholly milliseconds (or finer) since 1970, or dates such as 20240131. Order is kept."""
+    """Converts a column that is wholly milliseconds (or finer), a spreadsheet's days, or dates such as 20240131."""
     low, high = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
     for ticks in (10**3, 10**6, 10**9):
         if 3e8 * ticks < low <= high < 5e9 * ticks:
             return numbers / ticks
+    if _SPREADSHEET_1970 <= low <= high < _SPREADSHEET_2070:
+        return (numbers - _SPREADSHEET_1970) * 86_400
     if 1950_01_01 <= low <= high <= 2099_12_31 and not (numbers % 1).any():
         codes, distinct = pd.factorize(numbers.astype(np.int64))
         dates = pd.to_datetime(distinct.astype(str), format="%Y%m%d", errors="coerce")

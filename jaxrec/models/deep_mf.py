@@ -76,10 +76,8 @@ def _values(config: Settings, ratings: np.ndarray, scale: Any) -> np.ndarray:
 def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
     shift = 0 if data.labels.min() > 0 else data.labels.min() - 1
     scale = np.array([shift, data.labels.max() - shift], np.float32)
-    values, owner = (
-        _values(config, data.labels, scale),
-        np.repeat(np.arange(data.user_slots), -(-data.user_counts // _POSITIVES)),
-    )
+    values = _values(config, data.labels, scale)
+    owner = np.repeat(np.arange(data.user_slots), -(-data.user_counts // _POSITIVES))
     return Inputs(
         users=Histories.of(data.user, data.item, data.user_slots, values),
         items=Histories.of(data.item, data.user, data.item_slots, values),
@@ -122,9 +120,8 @@ def _step(config: Settings, inputs: Inputs, state: descent.State, key: Array) ->
         item, label, real = histories.padded(inputs.users, user, _POSITIVES, keys[0])
         if softmax:
             # A short history keeps about half its items as input.
-            real &= noise.uniform(keys[1], real.shape) * 2 * _POSITIVES < inputs.users.length[user, None].clip(
-                _POSITIVES
-            )
+            length = inputs.users.length[user, None].clip(_POSITIVES)
+            real &= noise.uniform(keys[1], real.shape) * 2 * _POSITIVES < length
         else:
             others, usable = negatives.sample(
                 keys[1], inputs.users, user, _POSITIVES * config.negatives, inputs.item_count

@@ -61,9 +61,9 @@ def _features(
     """Unscaled (row, feature, value) for the sorted `users`, whose positions `user` holds."""
     if links is None or not config.trust_weight:
         return user, item, np.ones(len(user))
-    theirs = np.isin(links.truster, users)
-    truster = np.append(np.searchsorted(users, links.truster[theirs]), np.arange(len(users)))
-    trustee, weight = np.append(links.trustee[theirs], users), config.trust_weight / np.sqrt(np.bincount(truster))
+    owner, other, _ = links.touching(users)
+    truster, trustee = np.append(owner, np.arange(len(users))), np.append(other, users)
+    weight = config.trust_weight / np.sqrt(np.bincount(truster))
     return (
         np.append(user, truster),
         np.append(item, item_slots + trustee),

@@ -165,18 +165,20 @@ def solve_on_host(
     return solved.astype(np.float32)
 
 
+def residuals(params: Params, newcomers: Newcomers) -> np.ndarray:
+    """Standardised ratings less their items' biases."""
+    return (newcomers.rating - params["mean"]) / params["scale"] - params["items"]["bias"][newcomers.rows.item]
+
+
 def fold_in(
     config: Settings, params: Params, newcomers: Newcomers, prior: Any = 0.0, *, biases: bool = True
 ) -> dict[str, np.ndarray]:
     """The users' own step of training, against the fitted items. `prior` broadcasts to (users, k + 1)."""
     items, item = params["items"], newcomers.rows.item
     design = np.column_stack([items["factors"][item], np.full(len(item), biases)])
-    target = (newcomers.rating - params["mean"]) / params["scale"] - items["bias"][item]
-    terms, counts = (
-        penalties(config, params["bias_penalty"], np),
-        np.bincount(newcomers.owner, None, len(newcomers.users)),
-    )
+    terms = penalties(config, params["bias_penalty"], np)
+    counts = np.bincount(newcomers.owner, minlength=len(newcomers.users))
     penalty = terms["penalty"] + terms["per_entry"] * counts[:, None]
     prior = prior + np.append(np.zeros(design.shape[1] - 1), params["users"]["bias"][-1])
-    solved = solve_on_host(newcomers.owner, design, target, penalty, prior)
+    solved = solve_on_host(newcomers.owner, design, residuals(params, newcomers), penalty, prior)
     return {"factors": solved[:, :-1], "bias": solved[:, -1]}

@@ -21,7 +21,6 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors
 from jaxrec.models.config import Ladder, Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage
-from jaxrec.ops import noise
 from jaxrec.ops.ridge import product
 from jaxrec.ops.rows import Rows, group_both
 from jaxrec.ops.solve import solve_rows
@@ -49,9 +48,7 @@ def _prepare(config: Settings, data: Dataset, earlier: Any) -> tuple[Rows, Rows]
 
 def _init(config: Settings, sides: tuple[Rows, Rows], key: Array) -> Tables:
     users, items = (side.counts for side in sides)
-    return jnp.zeros((len(users), config.rank)), 0.1 * noise.normal(key, (len(items), config.rank)) * (
-        items[:, None] > 0
-    )
+    return jnp.zeros((len(users), config.rank)), factors.random_table(key, items, config.rank)[:, :-1]
 
 
 def _target(config: Settings) -> Any:
@@ -112,9 +109,9 @@ def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str
     solved = factors.solve_on_host(owner, design, target, penalty, weight=config.confidence)
     if not config.trust_weight:
         return {"factors": solved}
-    users, (truster, trustee, _), own = newcomers.users, newcomers.links, params["users"]["own"]
-    own[users], mine = solved, np.isin(truster, users)
-    borrowed = _from_friends(config, np.searchsorted(users, truster[mine]), trustee[mine], len(users), own)
+    users, own = newcomers.users, params["users"]["own"]
+    own[users] = solved
+    borrowed = _from_friends(config, *newcomers.links.touching(users)[:2], len(users), own)
     return {"factors": solved + borrowed, "own": solved}
 
 

@@ -18,12 +18,13 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from jaxrec.data.dataset import Dataset, round_up
-from jaxrec.models import factors
+from jaxrec.data.dataset import Dataset
+from jaxrec.models import factors, trivial
 from jaxrec.models.biases import fit_biases
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage
-from jaxrec.ops import neighbours, sparse_product
+from jaxrec.models.matrices import rating_matrix
+from jaxrec.ops import histories, neighbours, sparse_product
 from jaxrec.ops.histories import Histories
 
 _NEIGHBOURS_FOR_A_RATING = 10  # few ratings cannot rank many neighbours, and this bounds the model by the data's size
@@ -41,12 +42,6 @@ def _kept(config: Settings, counts: np.ndarray) -> np.ndarray:
     return np.minimum(config.neighbours, _NEIGHBOURS_FOR_A_RATING * counts)
 
 
-def _laid_out(matrix: sparse.csr_array) -> Histories:
-    spare, bounds = (0, round_up(matrix.nnz + 1) - matrix.nnz), matrix.indptr.astype(np.int32)
-    columns, values = np.pad(matrix.indices, spare).astype(np.int32), np.pad(matrix.data, spare)
-    return Histories(bounds[:-1], np.diff(bounds), columns, values)
-
-
 def _fit(of_items: bool, config: Settings, data: Dataset, earlier: Any) -> Params:
     mean, scale, penalty, values = np.float32(0), np.float32(1), np.float32(1), np.ones(len(data))
     users, items = np.zeros(data.user_slots, np.float32), np.zeros(data.item_slots, np.float32)
@@ -55,14 +50,14 @@ def _fit(of_items: bool, config: Settings, data: Dataset, earlier: Any) -> Param
         centre, users, items, (penalty, _) = fit_biases(data, (data.labels - mean) / scale)
         mean += scale * centre
         values = (data.labels - mean) / scale - users[data.user] - items[data.item]
-    rated = sparse.csr_array((np.float32(values), (data.user, data.item)), shape=(len(users), len(items)))
+    rated = rating_matrix(data, values.astype(np.float32))
     if of_items:
         cosines = neighbours.similar_rows(rated.T.tocsr(), _kept(config, data.item_counts), config.shrink)
-        left = _laid_out(neighbours.strongest(rated, neighbours.LONGEST_COLUMN))
-        right = _laid_out(cosines.T.tocsr())._asdict()
+        left = Histories.of_sparse(neighbours.strongest(rated, neighbours.LONGEST_COLUMN))
+        right = Histories.of_sparse(cosines.T.tocsr())._asdict()
     else:
-        left = _laid_out(neighbours.similar_rows(rated, _kept(config, data.user_counts), config.shrink))
-        right = _laid_out(rated)._asdict() | {"norms": np.float32(neighbours.norms(rated, config.shrink))}
+        left = Histories.of_sparse(neighbours.similar_rows(rated, _kept(config, data.user_counts), config.shrink))
+        right = Histories.of_sparse(rated)._asdict() | {"norms": np.float32(neighbours.norms(rated, config.shrink))}
     return {
         "users": {"bias": users, "start": left.start, "length": left.length},
         "items": {"bias": items},
@@ -80,9 +75,7 @@ def _matrices(params: Params) -> tuple[Histories, Histories]:
 
 
 def _right_on_host(params: Params) -> sparse.csr_array:
-    right = _matrices(params)[1]
-    bounds, shape = np.append(right.start, right.start[-1]), (len(right.start), len(params["items"]["bias"]))
-    return sparse.csr_array((right.values, right.columns, bounds), shape=shape)
+    return histories.as_sparse(_matrices(params)[1], len(params["items"]["bias"]))
 
 
 def _score(of_items: bool, config: Settings, params: Params, biases: Array, product: Callable[..., Any]) -> Array:
@@ -115,19 +108,14 @@ def _item_similarity(config: Settings, params: Params, item: int) -> np.ndarray:
 def _fold_in(of_items: bool, config: Settings, params: Params, newcomers: Newcomers) -> dict[str, Any]:
     """Appends the newcomers' rows to the left matrix."""
     owner, item, users = newcomers.owner, newcomers.rows.item, newcomers.users
-    counts, bias, values = np.bincount(owner, minlength=len(users)), np.zeros(len(users)), np.ones(len(owner))
+    bias, values = np.zeros(len(users)), np.ones(len(owner))
     if config.task != "ranking":
-        values = (newcomers.rating - params["mean"]) / params["scale"] - params["items"]["bias"][item]
-        bias = np.bincount(owner, values, len(users)) / (counts + params["bias_penalty"])
-        values = values - bias[owner]
+        bias = trivial.fold_in_bias(config, params, newcomers)["bias"]
+        values = factors.residuals(params, newcomers) - bias[owner]
     rated = sparse.csr_array((np.float32(values), (owner, item)), shape=(len(users), len(params["items"]["bias"])))
-    new = _laid_out(rated if of_items else _like(config, params, users, rated))
-    used, added = int(np.max(params["users"]["start"] + params["users"]["length"])), int(new.length.sum())
-    left = {}
-    for name, old in params["left"].items():
-        left[name] = np.zeros(max(len(old), round_up(used + added)), old.dtype)
-        left[name][:used], left[name][used : used + added] = old[:used], getattr(new, name)[:added]
-    return {"bias": bias, "start": used + new.start, "length": new.length, "shared": {"left": left}}
+    new = Histories.of_sparse(rated if of_items else _like(config, params, users, rated))
+    places, left = histories.appended(_matrices(params)[0], new)
+    return places | {"bias": bias, "shared": {"left": left}}
 
 
 def _like(config: Settings, params: Params, users: np.ndarray, rated: sparse.csr_array) -> sparse.csr_array:

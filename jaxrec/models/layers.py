@@ -1,4 +1,4 @@
-"""Flax pieces that the ranking networks share."""
+"""Flax pieces that the networks share."""
 
 import math
 from collections.abc import Callable

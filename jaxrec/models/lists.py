@@ -6,11 +6,8 @@ The list called `name` has its starts and lengths in `params["users"][name]`, an
 
 from typing import Any
 
-import numpy as np
-
-from jaxrec.data.dataset import round_up
 from jaxrec.models.contract import Params
-from jaxrec.ops.histories import Histories
+from jaxrec.ops.histories import Histories, appended
 
 
 def store(**lists: Histories) -> Params:
@@ -25,15 +22,8 @@ def read(params: Params, name: str) -> Histories:
 
 
 def extend(params: Params, **lists: Histories) -> dict[str, Any]:
-    """What `fold_in` returns to give its users these lists. The arrays grow in rounded steps, so few calls compile."""
+    """What `fold_in` returns to give its users these lists."""
     found, entries = {}, dict(params["entries"])
     for name, new in lists.items():
-        old, added = read(params, name), int(new.length.sum())
-        used = int((old.start + old.length).max())
-        spare = max(len(old.columns), round_up(used + added + 1)) - used - added
-        found[name] = {"start": used + new.start, "length": new.length}
-        entries[name] = {
-            field: np.concatenate([kept[:used], getattr(new, field)[:added], np.zeros(spare, kept.dtype)])
-            for field, kept in params["entries"][name].items()
-        }
+        found[name], entries[name] = appended(read(params, name), new)
     return found | {"shared": {"entries": entries}}

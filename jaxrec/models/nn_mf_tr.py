@@ -131,10 +131,8 @@ def _step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[S
     if config.exact_step:
         users = _solve_side(config, ratings.by_user, state.entering, items, inputs.user_bias_penalty, inputs.offset)
     else:  # as printed, the users' step ignores the offset that is then added to it
-        users = (
-            _solve_side(config, ratings.by_user, state.entering - inputs.offset, items, inputs.user_bias_penalty)
-            + inputs.offset
-        )
+        own = state.entering - inputs.offset
+        users = _solve_side(config, ratings.by_user, own, items, inputs.user_bias_penalty) + inputs.offset
     entering = _next_layer(config, inputs, users, key) if config.random_layers else users
     return State(entering, users, items), factors.training_error(ratings, users, items)
 
@@ -145,13 +143,11 @@ def _export(config: Settings, inputs: Inputs, state: State) -> Params:
 
 
 def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
-    users, (truster, trustee, _) = newcomers.users, newcomers.links
-    offset = np.zeros((len(users), config.rank + 1), np.float32)
-    for own, other, name in ((truster, trustee, "z"), (trustee, truster, "w")) if "z" in params["users"] else ():
-        mine = np.isin(own, users)
-        owner = np.searchsorted(users, own[mine])
+    offset = np.zeros((len(newcomers.users), config.rank + 1), np.float32)
+    for name in ("z", "w") if "z" in params["users"] else ():
+        owner, other, _ = newcomers.links.touching(newcomers.users, outgoing=name == "z")
         shares = np.bincount(owner)[owner, None] ** -0.5
-        np.add.at(offset[:, :-1], owner, shares * params["users"][name][other[mine]])
+        np.add.at(offset[:, :-1], owner, shares * params["users"][name][other])
     rows = factors.fold_in(config, params, newcomers, offset * config.exact_step, biases=config.biases)
     return rows if config.exact_step else rows | {"factors": rows["factors"] + offset[:, :-1]}
 

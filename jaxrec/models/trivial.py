@@ -40,7 +40,7 @@ def _score_bias(config: Settings, params: Params, query: Query) -> Array:
 
 
 def fold_in_bias(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
-    errors = (newcomers.rating - params["mean"]) / params["scale"] - params["items"]["bias"][newcomers.rows.item]
+    errors = factors.residuals(params, newcomers)
     sums, counts = (np.bincount(newcomers.owner, each, len(newcomers.users)) for each in (errors, None))
     return {"bias": sums / (counts + params["bias_penalty"])}
 

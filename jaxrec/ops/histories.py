@@ -39,9 +39,14 @@ class Histories(NamedTuple):
         shape = (n_rows, int(column.max(initial=0)) + 1)
         matrix = sparse.csr_array((np.ones(len(row), np.float32), (row, column)), shape)
         sums = matrix.data if values is None else sparse.csr_array((values, (row, column)), shape).data
+        matrix.data = sums / matrix.data
+        return cls.of_sparse(matrix)
+
+    @classmethod
+    def of_sparse(cls, matrix: sparse.csr_array) -> Self:
         spare, bounds = (0, round_up(matrix.nnz + 1) - matrix.nnz), matrix.indptr.astype(np.int32)
-        columns, means = np.pad(matrix.indices, spare).astype(np.int32), np.pad(sums / matrix.data, spare)
-        return cls(bounds[:-1], np.diff(bounds), columns, means.astype(np.float32))
+        columns, values = np.pad(matrix.indices, spare).astype(np.int32), np.pad(matrix.data, spare)
+        return cls(bounds[:-1], np.diff(bounds), columns, values.astype(np.float32))
 
 
 def as_sparse(histories: Histories, width: int) -> sparse.csr_array:
@@ -49,6 +54,20 @@ def as_sparse(histories: Histories, width: int) -> sparse.csr_array:
     bounds = np.append(histories.start, histories.length.sum()).astype(np.int32)
     entries = (histories.values[: bounds[-1]], histories.columns[: bounds[-1]], bounds)
     return sparse.csr_array(entries, shape=(len(histories.start), width))
+
+
+def appended(old: Histories, new: Histories) -> tuple[dict[str, Any], dict[str, Any]]:
+    """On the host: `new`'s starts and lengths once it follows `old`, and the columns and values of both.
+
+    The arrays grow in rounded steps, so that few calls compile.
+    """
+    used, added = int((old.start + old.length).max()), int(new.length.sum())
+    spare = max(len(old.columns), round_up(used + added + 1)) - used - added
+    entries = {
+        name: np.concatenate([kept[:used], getattr(new, name)[:added], np.zeros(spare, kept.dtype)])
+        for name, kept in (("columns", old.columns), ("values", old.values))
+    }
+    return {"start": used + new.start, "length": new.length}, entries
 
 
 def capped(histories: Histories, cap: int) -> np.ndarray:

@@ -86,7 +86,9 @@ def _map_lane(kernel: Kernel, lane: Any, rows: Rows, values: tuple[Any, ...], sh
         first_slot = rows.plan[lane, group, 1] + number * height
 
         def part(flat: Array, first: Array, size: int) -> Array:
-            return lax.dynamic_slice(flat, (lane, first), (1, size), allow_negative_indices=False)[0]
+            return lax.dynamic_slice(
+                flat, (jnp.int32(lane), jnp.int32(first)), (1, size), allow_negative_indices=False
+            )[0]
 
         def entries(flat: Any) -> Array:
             if jnp.ndim(flat) == 0:
@@ -100,7 +102,9 @@ def _map_lane(kernel: Kernel, lane: Any, rows: Rows, values: tuple[Any, ...], sh
     def write_block(group: int, number: Array, results: Array) -> Array:
         first_slot, row, block = read(group, number)
         found = kernel.whole(shared, row, block)
-        return lax.dynamic_update_slice(results, found, (first_slot, 0), allow_negative_indices=False)
+        return lax.dynamic_update_slice_in_dim(
+            results, found.astype(results.dtype), first_slot, 0, allow_negative_indices=False
+        )
 
     def add_pieces(number: Array, sums: Any) -> Any:
         _, owner, block = read(-1, number)

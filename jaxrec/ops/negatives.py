@@ -1,4 +1,4 @@
-"""Items that a user does not have, drawn uniformly under `jit`, with no rejection loop."""
+"""Items to set against a user's own, drawn under `jit` with no rejection loop."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -28,3 +28,14 @@ def sample(key: Array, histories: Histories, users: Array, count: int, items: Ar
 
     below = lax.fori_loop(0, halvings, halve, jnp.zeros_like(nth))
     return jnp.where(missing > 0, nth + below, 0), missing > 0
+
+
+def catalogue(key: Array, items: ArrayLike, size: int, length: int) -> tuple[Array, Array]:
+    """`length` places in order of popularity, and how many items each stands for, which is 0 past the last item.
+
+    They are the first `size` / 2, then an even sample of the rest that fits in as many again.
+    """
+    half, place = size // 2, jnp.arange(length)
+    stride = jnp.maximum(-((half - jnp.asarray(items)) // half), 1)
+    place = jnp.where(place < half, place, half + (place - half) * stride + noise.integers(key, (), stride))
+    return place, jnp.where(place < half, 1, stride) * (place < items)

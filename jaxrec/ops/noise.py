@@ -5,6 +5,7 @@ Gibbs noise. Their streams are also the same in every JAX version.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,11 +28,16 @@ def _hash(key: Array, counter: Array) -> Array:
     return _mix(_mix(counter ^ words[0]) + words[1])
 
 
+def key_of(words: Any) -> Array:
+    """A key from two uint32, whatever generator the user has made JAX's default."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def fold(key: Array, number: ArrayLike) -> Array:
     """A new key for each number, like `jax.random.fold_in`."""
     words, salt = jax.random.key_data(key), _mix(jnp.asarray(number).astype(jnp.uint32) + np.uint32(0x9E3779B9))
     first = _mix(_mix(words[0] + salt) ^ words[1])
-    return jax.random.wrap_key_data(jnp.stack([first, _mix(first + words[0]) ^ _mix(words[1] - salt)]))
+    return key_of(jnp.stack([first, _mix(first + words[0]) ^ _mix(words[1] - salt)]))
 
 
 def split(key: Array, count: int = 2) -> list[Array]:

@@ -103,6 +103,6 @@ def walk(graph: Graph, key: Array, starts: Array, length: int) -> Array:
         there = jnp.where((here >= 0) & (widths[here] > 0), there, -1)
         return there, there
 
-    starts = jnp.where(widths[starts] > 0, starts, -1)
+    starts = jnp.where(widths[starts] > 0, starts, -1).astype(jnp.int32)
     _, rest = lax.scan(step, starts, jnp.arange(length - 1))
     return jnp.concatenate([starts[None], rest]).T

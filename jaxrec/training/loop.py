@@ -48,7 +48,7 @@ def _init(init: Callable[..., Any], config: Settings, inputs: Any, words: jax.Ar
 
 @jax.jit
 def _key(words: jax.Array, epoch: Any) -> jax.Array:
-    return noise.fold(jax.random.wrap_key_data(words), epoch)
+    return noise.fold(noise.key_of(words), epoch)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -189,6 +189,12 @@ def test_date_spellings(tmp_path, spelling):
     assert jaxrec.load(path).timestamp.tolist() == [date.timestamp() for date in dates]
 
 
+def test_a_spreadsheets_day_counts_are_dates(tmp_path):
+    noon = datetime.datetime(2024, 1, 31, 12, tzinfo=datetime.UTC).timestamp()
+    path = saved(tmp_path, "user;item;date\na;b;45322,5\na;c;45323\n")
+    assert jaxrec.load(path).timestamp.tolist() == [noon, noon + 43_200]
+
+
 @pytest.mark.parametrize(
     ("content", "flag", "options", "expected"),
     [

@@ -87,3 +87,10 @@ def test_folding_in_nothing_usable_is_refused(small):
         small.with_users(pd.DataFrame({"user": ["n"], "item": ["?"], "rating": [3]}))
     with pytest.raises(jaxrec.UserError, match="need ratings"):
         small.with_users(pd.DataFrame({"user": ["n"], "item": ["a"]}))
+
+
+def test_a_user_folded_in_twice_keeps_both_sets_of_rows(tiny):
+    model = jaxrec.fit("als", tiny)
+    rows = pd.DataFrame({"user": "new", "item": model.item_ids[:6], "rating": [5, 4, 1, 2, 5, 3]})
+    in_turn = model.with_users(rows[:3]).with_users(rows.assign(user="other")).with_users(rows[3:])
+    pd.testing.assert_frame_equal(in_turn.recommend("new", top=100), model.with_users(rows).recommend("new", top=100))

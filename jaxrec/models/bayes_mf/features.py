@@ -8,6 +8,7 @@ from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import item_features
+from jaxrec.models.matrices import trust_matrix
 from jaxrec.ops import cores
 
 _BANDS = (0, 4, 16, 32)  # leading components tend to matter more, so each band of them has its own variance
@@ -95,14 +96,6 @@ def _design(groups: list[np.ndarray], counts: np.ndarray) -> Design:
     return Design(columns, gram * factor * factor[:, None], membership)
 
 
-def trust_matrix(data: Dataset) -> sparse.csr_array | None:
-    links = data.trust
-    if links is None or not len(links.weight):
-        return None
-    weight = np.float32(links.weight / links.weight.mean())
-    return sparse.csr_array((weight, (links.truster, links.trustee)), shape=(data.user_slots,) * 2)
-
-
 def unseen_rows(count: int) -> np.ndarray:
     """A mask of the rows to leave out of the features, though not out of the likelihood.
 
@@ -116,9 +109,9 @@ def designs(data: Dataset) -> tuple[Design, Design]:
     """For users: degree, what they rated and both directions of trust. For items: degree, raters and attributes."""
     shape, seen = (data.user_slots, data.item_slots), ~unseen_rows(len(data))
     rated = sparse.csr_array((np.ones(seen.sum(), np.float32), (data.user[seen], data.item[seen])), shape)
-    trust = trust_matrix(data)
+    trust = trust_matrix(data).astype(np.float32)
     rated.data[:] = 1
-    jobs = [(rated, _BANDS[-1])] + ([] if trust is None else [(trust, _TRUST_BANDS[-1])])
+    jobs = [(rated, _BANDS[-1])] + ([(trust, _TRUST_BANDS[-1])] if trust.nnz else [])
     (users, items), *links = cores.each(lambda job: embed(*job), jobs)
     social = [band for pair in links for direction in pair for band in _bands(direction, _TRUST_BANDS)]
     return (

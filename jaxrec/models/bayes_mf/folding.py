@@ -38,10 +38,8 @@ def _pooled(owner: np.ndarray, other: np.ndarray, weight: np.ndarray, side: Para
 def _features(params: Params, users: np.ndarray, owner: np.ndarray, item: np.ndarray, links: Links | None) -> Any:
     columns = [np.ones(len(users)), *_pooled(owner, item, np.ones(len(item)), params["items"], len(users))]
     if links is not None:
-        for own, other in (links[:2], links[1::-1]):
-            mine = np.isin(own, users)
-            position = np.searchsorted(users, own[mine])
-            columns += _pooled(position, other[mine], links.weight[mine], params["users"], len(users))
+        for outgoing in (True, False):
+            columns += _pooled(*links.touching(users, outgoing=outgoing), params["users"], len(users))
     return np.column_stack(columns)
 
 
@@ -111,9 +109,8 @@ def fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str,
             error = error - found[name][cell]
         mean = target - error * (1 + weight * doubt[owner])  # the score that the user's other ratings give
         squares = 1 + unit * noise[owner] / variance * (shift**2 / variance - removed)
-        noise = (
-            variances.noise_deviation(prior["freedom"], counts, noise * np.bincount(owner, squares, len(users))) ** 2
-        )
+        squares = noise * np.bincount(owner, squares, len(users))
+        noise = variances.noise_deviation(prior["freedom"], counts, squares) ** 2
         doubt = variances.doubt(prior["strengths"], counts / (params["noise"] * noise))
 
     tables = {}

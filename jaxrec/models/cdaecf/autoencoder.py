@@ -21,7 +21,7 @@ from jaxrec.models import trivial
 from jaxrec.models.cdaecf import reading
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Newcomers, Params, Stage
-from jaxrec.ops import descent, noise
+from jaxrec.ops import descent, negatives, noise
 from jaxrec.ops.rows import order_by
 from jaxrec.ops.sharding import by_batch
 
@@ -150,15 +150,11 @@ def init(config: Settings, inputs: Inputs, key: Array) -> State:
 
 def _catalogue(inputs: Inputs, key: Array) -> tuple[Array, Array]:
     """Items, and weights with which they stand for all: the most popular, then an even sample of the rest."""
-    half = _CATALOGUE_IN_A_STEP // 2
-    rest = len(inputs.by_popularity) - half
-    if rest <= half:
+    if len(inputs.by_popularity) <= _CATALOGUE_IN_A_STEP:
         return jnp.arange(len(inputs.item_counts)), inputs.item_counts > 0
-    stride = -(-rest // half)
-    places = jnp.concatenate([jnp.arange(half), half + jnp.arange(half) * stride + noise.integers(key, (), stride)])
+    places, weights = negatives.catalogue(key, len(inputs.by_popularity), _CATALOGUE_IN_A_STEP, _CATALOGUE_IN_A_STEP)
     items = inputs.by_popularity[places]
-    real = (places < len(inputs.by_popularity)) & (inputs.item_counts[items] > 0)
-    return items, jnp.where(places < half, 1, stride) * real
+    return items, weights * (inputs.item_counts[items] > 0)
 
 
 def _loss(config: Settings, inputs: Inputs, net: Any, vectors: descent.Lookups, batch: Any, key: Array) -> Array:
@@ -251,9 +247,8 @@ def fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str,
     owner, item, count = newcomers.owner, newcomers.rows.item, len(newcomers.users)
     values = _values(config, baseline, bias[owner], item, newcomers.rating)
     values = values * _input_scale(config, np.bincount(owner, minlength=count), np)[owner]
-    encoded = (
-        sparse.csr_array((values, (owner, item)), (count, len(params["items"]["bias"]))) @ params["items"]["encoder"]
-    )
+    encoder = params["items"]["encoder"]
+    encoded = sparse.csr_array((values, (owner, item)), (count, len(encoder))) @ encoder
     total = encoded + params["users"]["own"][newcomers.users] + params["net"]["params"]["bias"]
     return {"bias": bias, "factors": np.tanh(total) if config.activation == "tanh" else (1 + np.tanh(total / 2)) / 2}
 

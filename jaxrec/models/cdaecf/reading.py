@@ -19,7 +19,8 @@ from jaxrec.data.words import tokenise
 from jaxrec.models import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Stage
-from jaxrec.ops import descent, noise, skipgram
+from jaxrec.models.layers import dense
+from jaxrec.ops import descent, skipgram
 from jaxrec.ops.rows import order_by, spans
 
 WINDOW = 3  # words under a kernel
@@ -80,15 +81,12 @@ class Reader(nn.Module):
 
     @nn.compact
     def __call__(self, words: Array) -> tuple[Array, Array]:
-        def start(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-            return noise.normal(key, shape) * (2 / shape[0]) ** 0.5
-
         # A product over shifted copies: on CPU, a convolution's gradient inside a loop takes a slow path.
         count = words.shape[1] - WINDOW + 1
         windows = jnp.concatenate([words[:, shift : shift + count] for shift in range(WINDOW)], axis=-1)
-        pooled = nn.relu(nn.Dense(self.kernels, kernel_init=start, name="convolution")(windows)).max(axis=1)
-        vector = nn.relu(nn.Dense(self.rank, kernel_init=start, name="vector")(pooled))
-        return vector, nn.Dense(1, kernel_init=nn.initializers.zeros, name="rating")(vector)[:, 0]
+        pooled = nn.relu(dense(self.kernels, "convolution")(windows)).max(axis=1)
+        vector = nn.relu(dense(self.rank, "vector")(pooled))
+        return vector, dense(1, "rating", gain=0.0)(vector)[:, 0]
 
 
 def _first_words(corpus: Corpus, data: Dataset, lengths: np.ndarray) -> np.ndarray:

@@ -42,7 +42,8 @@ _PUBLISHED = {"rank": 32, "attention_width": 32, "learning_rate": 0.01, "trust_w
 
 
 def _stages(config: Settings) -> list[Stage]:
-    return [trust.STAGE, _USERS, *(() if config.residual else embeddings.OTHERS), _SHORTLISTS, _NETWORK]
+    stages = [trust.STAGE, _USERS, *(() if config.residual else embeddings.OTHERS), _SHORTLISTS]
+    return [*stages, _NETWORK] if config.rescored else stages
 
 
 DRAAT = Model(

@@ -19,12 +19,11 @@ from jax import Array
 from jaxrec.data.dataset import slots
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Stage
-from jaxrec.ops import descent, histories, noise
+from jaxrec.ops import descent, histories, negatives, noise
 from jaxrec.ops.histories import Histories
 
 _CATALOGUE_IN_A_STEP = 2048
 _FEWEST_STEPS = 8
-_ROWS_AT_ONCE = 1024
 _NEVER = -1e9
 
 
@@ -106,10 +105,10 @@ def _batch_size(config: Settings, inputs: Inputs) -> int:
 def _optimiser(config: Settings, inputs: Inputs) -> optax.GradientTransformation:
     steps = config.encoder_epochs * descent.batches(inputs.count, _batch_size(config, inputs))
     decay = optax.add_decayed_weights(config.reg / jnp.maximum(inputs.count, 1))
-    return optax.chain(decay, optax.adam(cosine(config.encoder_learning_rate, steps)))
+    return optax.chain(decay, optax.adam(_cosine(config.encoder_learning_rate, steps)))
 
 
-def cosine(peak: Any, steps: Any) -> Callable[[Any], Any]:
+def _cosine(peak: Any, steps: Any) -> Callable[[Any], Any]:
     """optax's own schedule cannot take a traced length."""
     return lambda step: peak * (1 + jnp.cos(jnp.pi * step / jnp.maximum(steps, 1))) / 2
 
@@ -125,11 +124,9 @@ def _init(config: Settings, inputs: Inputs, key: Array) -> descent.State:
 
 def _catalogue(inputs: Inputs, key: Array) -> tuple[Array, Array]:
     """Columns, and the logarithms of how many each stands for: the most popular, then an even sample of the rest."""
-    total, half = jnp.sum(inputs.kept).astype(jnp.int32), _CATALOGUE_IN_A_STEP // 2
-    stride, place = jnp.maximum(-((half - total) // half), 1), jnp.arange(min(len(inputs.place), _CATALOGUE_IN_A_STEP))
-    place = jnp.where(place < half, place, half + (place - half) * stride + noise.integers(key, (), stride))
-    stands_for = jnp.where(place < total, jnp.where(place < half, 0, jnp.log(stride)), _NEVER)
-    return inputs.by_popularity[place], stands_for
+    total, length = jnp.sum(inputs.kept).astype(jnp.int32), min(len(inputs.place), _CATALOGUE_IN_A_STEP)
+    place, stands_for = negatives.catalogue(key, total, _CATALOGUE_IN_A_STEP, length)
+    return inputs.by_popularity[place], jnp.where(stands_for > 0, jnp.log(stands_for), _NEVER)
 
 
 def _step(config: Settings, inputs: Inputs, state: descent.State, key: Array) -> tuple[descent.State, Info]:

@@ -59,12 +59,10 @@ def shortlists(config: Settings, params: Params, vectors: np.ndarray, rows: Hist
     position = np.full(len(items["bias"]), -1)
     position[pool[pool >= 0]] = np.flatnonzero(pool >= 0)
     found, height = np.empty((len(vectors), min(config.rescored, len(pool))), np.int32), _SCORES_AT_ONCE // len(pool)
-    for first in range(0, len(vectors), height):
+    for first in range(0, len(vectors) if config.rescored else 0, height):
         block = slice(first, first + height)
-        scores, seen = (
-            vectors[block] @ table + bias,
-            position[rows.columns[spans(rows.start[block], rows.length[block])]],
-        )
+        scores = vectors[block] @ table + bias
+        seen = position[rows.columns[spans(rows.start[block], rows.length[block])]]
         scores[np.repeat(np.arange(len(scores)), rows.length[block])[seen >= 0], seen[seen >= 0]] = -np.inf
         best = np.argpartition(scores, -found.shape[1], axis=1)[:, -found.shape[1] :]
         found[block] = np.where(np.take_along_axis(scores, best, axis=1) > -np.inf, pool[best], -1)
@@ -80,10 +78,8 @@ def retrieval_vectors(config: Settings, users: Mapping[str, Any], user: Any) -> 
 
 def _gather(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Params:
     """`params`, but for the network."""
-    core, links = (
-        {name: np.asarray(table) for name, table in earlier["user encoder"].items()},
-        earlier.get("trust") or trust.none(data),
-    )
+    core = {name: np.asarray(table) for name, table in earlier["user encoder"].items()}
+    links = earlier.get("trust") or trust.none(data)
     rows, (index, value, fields) = Histories.of(data.user, data.item, data.user_slots), attributes.of(data)
     pool = np.argsort(-data.item_counts, kind="stable")[:POOL].astype(np.int32)
     users = {

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrec.errors import UserError
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Params
 from jaxrec.models.draat import attributes, scoring
@@ -21,6 +22,8 @@ _forward = jax.jit(functools.partial(scoring.forward, DESIGN))
 
 def explain(config: Settings, params: Params, user: int, item: int) -> dict[str, tuple[Any, Any, Any]]:
     """Each part's weights, scaled to sum to 1. An attribute's is Σⱼ ηⱼ μⱼₓ, under the candidate's own label."""
+    if not config.rescored:
+        raise UserError("With rescored=0, draat trains no attention to explain a score with.")
     weights = jax.device_get(_forward(config, params, np.array([user]), np.array([[item]]))[1])
     by_field = weights.attributes[0, :, 0] @ weights.history[0, 0]
     index, value = (np.asarray(params["items"][name][item]) for name in ("index", "value"))

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrec.models.config import Settings, bounded
-from jaxrec.models.contract import Model
+from jaxrec.models.contract import Model, Stage
 from jaxrec.models.draat import embeddings, scoring, settings, training
 from jaxrec.models.draat.network import Batch
 from jaxrec.models.draat.product_attention import product_energy
@@ -94,7 +94,11 @@ class ConvFm(nn.Module):
 
 def _model(name: str, summary: str, design: scoring.Design, config: settings.Shared) -> Model:
     fields = settings.model_fields(design, config, {"rank": 32, "learning_rate": 0.01})
-    stages = (*embeddings.stages(), training.stage(design, config))
+    core, network = embeddings.stages(), training.stage(design, config)
+
+    def stages(config: Settings) -> tuple[Stage, ...]:
+        return (*core, network) if config.rescored else core
+
     return Model(name, summary, stages=stages, uses=("items",), space=settings.SPACE, **fields)
 
 

@@ -116,15 +116,20 @@ def _unlisted(config: Settings, scores: Array) -> Array:
 def score_pairs(design: Design, config: Settings, params: Params, query: Query) -> Array:
     items, vectors = params["items"], embeddings.retrieval_vectors(config, params["users"], query.user)
     cheap = _unlisted(config, jnp.sum(vectors * items["factors"][query.item], axis=-1) + items["bias"][query.item])
+    if not config.rescored:
+        return cheap
     listed = jnp.any(params["users"]["shortlist"][query.user] == query.item[:, None], axis=1)
     return jnp.where(listed, _rescore(design, config, params, query.user, query.item[:, None])[:, 0], cheap)
 
 
 def score_items(design: Design, config: Settings, params: Params, query: Query) -> Array:
     items, shortlist = params["items"], params["users"]["shortlist"][query.user]
-    cheap = embeddings.retrieval_vectors(config, params["users"], query.user) @ items["factors"].T + items["bias"]
+    vectors = embeddings.retrieval_vectors(config, params["users"], query.user)
+    cheap = _unlisted(config, vectors @ items["factors"].T + items["bias"])
+    if not config.rescored:
+        return cheap
     place = jnp.arange(len(shortlist))[:, None], jnp.where(shortlist >= 0, shortlist, cheap.shape[1])
-    return _unlisted(config, cheap).at[place].set(_rescore(design, config, params, query.user, shortlist), mode="drop")
+    return cheap.at[place].set(_rescore(design, config, params, query.user, shortlist), mode="drop")
 
 
 def describe(config: Settings, params: Params) -> dict[str, Any]:

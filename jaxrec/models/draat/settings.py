@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
-from jaxrec.models.config import Ladder, Range, bounded
+from jaxrec.models.config import Ladder, Range, Settings, bounded
 from jaxrec.models.draat import scoring
 
 SPACE = {"reg": Range(1.0, 12.0, log=True), "rank": (32, 64, 128), "noise": Range(0.3, 0.7)}
@@ -42,7 +42,11 @@ class Shared:
     learning_rate: float = 0.003
     batch_size: int = 32
     network_reg: float = 1.0
-    rescored: int = bounded(48, low=1, high=4096)
+    rescored: int = bounded(48, high=4096)  # 0 keeps the autoencoder's lists, and trains no network
+
+
+def _settle(config: Settings, data: Any) -> dict[str, float]:
+    return {} if config.rescored else dict.fromkeys(scoring.shares(config), 0.0)
 
 
 def model_fields(design: scoring.Design, config: Shared, paper: dict[str, Any]) -> dict[str, Any]:
@@ -54,6 +58,7 @@ def model_fields(design: scoring.Design, config: Shared, paper: dict[str, Any]) 
         "score_items": functools.partial(scoring.score_items, design),
         "fold_in": scoring.fold_in,
         "describe": scoring.describe,
+        "settle": _settle,
         "presets": {"paper": FINE_TUNED | dict.fromkeys(shares, 1.0) | paper},
         # The shares come first, while the stages that they reuse are still kept.
         "choices": dict.fromkeys(shares, _SHARES) | {"reg": _PENALTIES},

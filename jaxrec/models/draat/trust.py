@@ -16,6 +16,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import item_features
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params, Stage
+from jaxrec.models.matrices import owner_means, rating_matrix
 from jaxrec.ops import neighbours
 
 _MOST_CATEGORIES = 31
@@ -58,7 +59,7 @@ def _pieces(work: np.ndarray) -> list[np.ndarray]:
 
 
 def _deviations(owner: np.ndarray, ratings: np.ndarray) -> np.ndarray:
-    return ratings - (np.bincount(owner, ratings) / np.bincount(owner).clip(1))[owner]
+    return ratings - owner_means(owner, ratings)
 
 
 def item_weights(data: Dataset, category: np.ndarray) -> np.ndarray:
@@ -141,7 +142,7 @@ def _prepare(config: Settings, data: Dataset, earlier: Any) -> Trust:
         explicit = sparse.csr_array((values, (truster, trustee)), explicit.shape)
     candidates = explicit
     if config.implicit_trust:
-        rated = sparse.csr_array((np.ones(len(data), np.float32), (data.user, data.item)), (size, data.item_slots))
+        rated = rating_matrix(data, np.ones(len(data), np.float32))
         candidates = explicit + neighbours.similar_rows(rated, config.friends, 0)
     truster, trustee = candidates.nonzero()
     strength = (explicit[truster, trustee] if len(truster) else np.zeros(0))[:, None]

@@ -5,7 +5,6 @@ is pooled once for all users. Every head starts with a linear map of x₀, so sc
 and never forms x₀.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from jax import Array
 
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Params, Query
-from jaxrec.ops import noise
+from jaxrec.models.layers import scaled_normal
 
 Project = Callable[[Array], Array]
 
@@ -47,10 +46,6 @@ class Part(NamedTuple):
 
     def at(self, rows: Any) -> "Part":
         return Part(*(field[rows] for field in self))
-
-
-def _scaled_normal(key: Array, shape: tuple[int, ...], gain: float = 2.0) -> Array:
-    return noise.normal(key, shape) * (gain / shape[0]) ** 0.5
 
 
 class Cross(nn.Module):
@@ -86,11 +81,11 @@ class Perceptron(nn.Module):
 
     @nn.compact
     def __call__(self, project: Project) -> Array:
-        values = project(self.param("kernel", _scaled_normal, (self.rank, self.hidden[0])))
+        values = project(self.param("kernel", scaled_normal(), (self.rank, self.hidden[0])))
         values = nn.relu(values + self.param("bias", nn.initializers.zeros, self.hidden[:1]))
         for width in self.hidden[1:]:
-            values = nn.relu(nn.Dense(width, kernel_init=lambda key, shape, _: _scaled_normal(key, shape))(values))
-        start = functools.partial(_scaled_normal, gain=0.0 if self.shortcut else 1.0)
+            values = nn.relu(nn.Dense(width, kernel_init=scaled_normal())(values))
+        start = scaled_normal(0.0 if self.shortcut else 1 / self.hidden[-1])
         score = values @ self.param("output", start, self.hidden[-1:])
         return score + project(jnp.ones((self.rank, 1)))[..., 0] if self.shortcut else score
 

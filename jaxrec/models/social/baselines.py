@@ -22,6 +22,7 @@ from scipy import sparse
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Newcomers, Params
+from jaxrec.models.matrices import rating_matrix, trust_matrix
 from jaxrec.models.social import family, friends, newcomers, objective
 from jaxrec.models.social.objective import Terms
 
@@ -68,12 +69,12 @@ def _plain(config: Settings, data: Dataset, earlier: Any) -> Terms:
 
 
 def _mean_weight(data: Dataset) -> dict[str, Any]:
-    """Lets fold-in scale new links' weights as `friends.trust_matrix` does."""
+    """Lets fold-in scale new links' weights as `trust_matrix` does."""
     return {"link_unit": np.float32(data.trust.weight.mean() if data.trust and len(data.trust.weight) else 1)}
 
 
 def _soreg(config: Settings, data: Dataset, earlier: Any) -> Terms:
-    ties = config.trust_weight * friends.agreement(data, friends.trust_matrix(data))
+    ties = config.trust_weight * friends.agreement(data, trust_matrix(data))
     return Terms(ties=ties, bias_tie=config.bias_tie * config.biases, kept=_mean_weight(data))
 
 
@@ -91,12 +92,12 @@ def _by_size(matrix: sparse.csr_array, power: float) -> sparse.csr_array:
 
 
 def _social_mf(config: Settings, data: Dataset, earlier: Any) -> Terms:
-    ties = config.trust_weight * _by_size(friends.trust_matrix(data), 1.0)
+    ties = config.trust_weight * _by_size(trust_matrix(data), 1.0)
     return Terms(ties=ties, averaged=True, bias_tie=config.bias_tie * config.biases)
 
 
 def _fold_in_social_mf(config: Settings, params: Params, arrivals: Newcomers) -> Rows:
-    owner, other, weight = newcomers.links_of(arrivals, outgoing=True)
+    owner, other, weight = arrivals.links.touching(arrivals.users)
     ties = owner, other, config.trust_weight * weight / newcomers.totals(arrivals, owner, weight)[owner]
     return newcomers.solve(config, params, arrivals, **newcomers.tied(params, arrivals, ties, config.bias_tie))
 
@@ -104,14 +105,14 @@ def _fold_in_social_mf(config: Settings, params: Params, arrivals: Newcomers) ->
 def _trust_mf(config: Settings, data: Dataset, earlier: Any) -> Terms:
     if not config.trust_weight:
         return Terms()
-    links = config.trust_weight * friends.trust_matrix(data)
+    links = config.trust_weight * trust_matrix(data)
     return Terms(links=sparse.hstack([links, links.T], format="coo"), kept=_mean_weight(data))
 
 
 def _far_ends(params: Params, arrivals: Newcomers) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For links from the newcomers, then to them: (owner, the other user's vector in that role, weight)."""
     roles = {"as_trustee": True, "as_truster": False}
-    found = {role: newcomers.links_of(arrivals, outgoing=outgoing) for role, outgoing in roles.items()}
+    found = {role: arrivals.links.touching(arrivals.users, outgoing=outgoing) for role, outgoing in roles.items()}
     return [
         (owner, params["users"][role][other], weight / params["link_unit"])
         for role, (owner, other, weight) in found.items()
@@ -126,7 +127,7 @@ def _fold_in_trust_mf(config: Settings, params: Params, arrivals: Newcomers) -> 
 
 
 def _trust_svd(config: Settings, data: Dataset, earlier: Any) -> Terms:
-    links, rated = friends.trust_matrix(data), friends.rating_matrix(data, np.ones(len(data)))
+    links, rated = trust_matrix(data), rating_matrix(data, np.ones(len(data)))
     sets = [_by_size(rated, 0.5), *(config.trust_weight * _by_size(way, 0.5) for way in (links, links.T.tocsr()))]
     return Terms(sets=sparse.hstack(sets, format="csr"), kept=_mean_weight(data))
 

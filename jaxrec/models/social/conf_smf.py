@@ -18,9 +18,11 @@ import jax
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.models import factors
 from jaxrec.models.biases import fit_biases
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Newcomers, Params, Stage
+from jaxrec.models.matrices import owner_means
 from jaxrec.models.social import family, friends, newcomers, objective, sweeps
 from jaxrec.models.social.objective import Terms
 
@@ -63,7 +65,7 @@ def confidences(config: Settings, user: np.ndarray, rating: np.ndarray, scale: A
     """c for each row. A `scale` (lowest, highest) that reaches 0 is first moved to start at a fifth of its top."""
     low, high = scale
     positive = np.maximum(rating, low) + (0 if low > 0 else (high - low or 1) / 4 - low)
-    return 1 + config.confidence * positive / (friends.user_means(user, positive) if config.relative else 1)
+    return 1 + config.confidence * positive / (owner_means(user, positive) if config.relative else 1)
 
 
 def _weights(config: Settings, data: Dataset) -> tuple[np.ndarray, dict[str, Any]]:
@@ -138,7 +140,7 @@ def _fold_in(config: Settings, params: Params, arrivals: Newcomers) -> dict[str,
     found |= newcomers.solve(config, params, arrivals, weight=weight, **ties)
     if _refits(config):
         taste = np.sum(found["factors"][owner] * params["items"]["factors"][arrivals.rows.item], axis=1)
-        left = newcomers.totals(arrivals, owner, newcomers.residuals(params, arrivals) - taste)
+        left = newcomers.totals(arrivals, owner, factors.residuals(params, arrivals) - taste)
         worth = np.bincount(owner, minlength=len(left)) + params["bias_penalty"]
         found["bias"] = (left + ties["pull"][:, -1]) / (worth + ties["stiffness"][:, -1])
     return found

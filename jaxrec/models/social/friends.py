@@ -12,32 +12,16 @@ from scipy import sparse
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Stage
+from jaxrec.models.matrices import owner_means, rating_matrix, trust_matrix
 from jaxrec.ops import neighbours, noise, skipgram, walks
 
 _LINKS_AT_ONCE = 1 << 14
 _RATINGS_COMPARED = 256
 
 
-def rating_matrix(data: Dataset, values: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((values, (data.user, data.item)), shape=(data.user_slots, data.item_slots))
-
-
-def trust_matrix(data: Dataset) -> sparse.csr_array:
-    """(truster, trustee), with weights scaled to a mean of 1; empty where there are no links."""
-    shape = (data.user_slots, data.user_slots)
-    if data.trust is None or not len(data.trust.weight):
-        return sparse.csr_array(shape)
-    return sparse.csr_array((data.trust.weight / data.trust.weight.mean(), data.trust[:2]), shape=shape)
-
-
-def user_means(user: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row, the mean of its user's values."""
-    return np.bincount(user, values)[user] / np.bincount(user)[user]
-
-
 def _centred(data: Dataset) -> sparse.csr_array:
     """The cosine of two rows is then Pearson's correlation, with a missing rating at the user's mean."""
-    return rating_matrix(data, (data.labels - user_means(data.user, data.labels)) / (data.labels.std() or 1))
+    return rating_matrix(data, (data.labels - owner_means(data.user, data.labels)) / (data.labels.std() or 1))
 
 
 def agreement(data: Dataset, links: sparse.csr_array) -> sparse.csr_array:

@@ -14,16 +14,8 @@ _NEWTON_STEPS = 5
 _RANKED_AT_ONCE = 256
 
 
-def links_of(newcomers: Newcomers, *, outgoing: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each link from, or else to, a newcomer: their position, the user at its other end, and its weight."""
-    truster, trustee, weight = newcomers.links
-    own, other = (truster, trustee) if outgoing else (trustee, truster)
-    mine = np.isin(own, newcomers.users)
-    return np.searchsorted(newcomers.users, own[mine]), other[mine], weight[mine]
-
-
 def links_both_ways(newcomers: Newcomers) -> list[np.ndarray]:
-    ways = (links_of(newcomers, outgoing=outgoing) for outgoing in (True, False))
+    ways = (newcomers.links.touching(newcomers.users, outgoing=outgoing) for outgoing in (True, False))
     return [np.concatenate(pair) for pair in zip(*ways, strict=True)]
 
 
@@ -42,11 +34,6 @@ def tied(params: Params, newcomers: Newcomers, ties: Any, bias_tie: float) -> di
         "stiffness": totals(newcomers, owner, weight)[:, None] * shares,
         "pull": totals(newcomers, owner, far_ends) * shares,
     }
-
-
-def residuals(params: Params, newcomers: Newcomers) -> np.ndarray:
-    """Standardised ratings less their items' biases."""
-    return (newcomers.rating - params["mean"]) / params["scale"] - params["items"]["bias"][newcomers.rows.item]
 
 
 def solve(
@@ -68,7 +55,7 @@ def solve(
         links: `Terms.links` as (owner, the far end's vector, weight).
     """
     owner, item, users = newcomers.owner, newcomers.rows.item, params["users"]
-    design, target = _design(params, item), residuals(params, newcomers)
+    design, target = _design(params, item), factors.residuals(params, newcomers)
     if links is not None:
         order = np.argsort(np.append(owner, links[0]), kind="stable")
         weight = np.append(np.broadcast_to(weight, len(owner)), links[2])[order]
@@ -76,17 +63,15 @@ def solve(
         owner, target = np.append(owner, links[0])[order], np.append(target, np.ones(len(links[0])))[order]
     counts = np.bincount(owner, minlength=len(newcomers.users))
     penalty = objective.penalties(config, counts, params["bias_penalty"], np)
-    centre = np.append(users["factors"][-1], 0) if centre is None else centre
+    centre = np.pad(users["factors"][-1], (0, 1)) if centre is None else centre
     prior, penalty = (penalty * centre + pull) / (penalty + stiffness), penalty + stiffness
     if config.task != "ranking":
         solved = factors.solve_on_host(owner, design, target, penalty, prior, weight)
     else:
         blocks = []
         for first in range(0, len(counts), _RANKED_AT_ONCE):
-            who, rows = (
-                slice(first, first + _RANKED_AT_ONCE),
-                slice(*np.searchsorted(owner, [first, first + _RANKED_AT_ONCE])),
-            )
+            who = slice(first, first + _RANKED_AT_ONCE)
+            rows = slice(*np.searchsorted(owner, [who.start, who.stop]))
             blocks.append(_rank(config, params, owner[rows] - first, item[rows], penalty[who], prior[who]))
         solved = np.concatenate(blocks)
     return {"factors": solved[:, :-1], "bias": solved[:, -1]}

@@ -77,3 +77,12 @@ def test_as_published_lists_agree_with_predictions_on_and_off_the_shortlist(plan
     assert "best 3 of" in model.describe()["lists"]
     with pytest.raises(jaxrec.UserError, match="cannot fold"):
         model.with_users(pd.DataFrame({"user": ["new"], "item": ["0-0"]}))
+
+
+def test_with_nothing_rescored_it_is_the_core_alone(planted, attentive):
+    core = jaxrec.fit("draat", planted, **vars(attentive.config) | {"rescored": 0})
+    unweighted = jaxrec.fit("draat", planted, **vars(attentive.config) | {"trust_share": 0})
+    assert "network" not in set(core.curve.stage)
+    np.testing.assert_allclose(core.recommend("0").score, unweighted.recommend("0").score, atol=1e-4)
+    with pytest.raises(jaxrec.UserError, match="no attention"):
+        core.explain("0", "1-1")
