@@ -21,7 +21,7 @@ _MATCH = flags.DEFINE_string("match", "", "Run only the races whose title contai
 _DATASETS = flags.DEFINE_list("datasets", [], "Data sets to use in place of each race's own.")
 _SPLITS = flags.DEFINE_string("splits", "results/splits", "Where NAME/train.csv and NAME/test.csv are, or are made.")
 _OUT = flags.DEFINE_string("out", None, "A CSV file for all the rows.")
-_NO_RACES = ("__main__", "race", "scale", "shapes")
+_NO_RACES = ("__main__", "accuracy", "race", "scale", "shapes")
 
 
 def main(argv: Sequence[str]) -> None:
@@ -33,9 +33,7 @@ def main(argv: Sequence[str]) -> None:
         races = importlib.import_module(f"experiments.benchmarks.{name}").RACES
         for each in (each for each in races if _MATCH.value in each.title):
             for dataset in _DATASETS.value or each.datasets:
-                if not ((folder := Path(_SPLITS.value) / dataset) / "train.csv").exists():
-                    shapes.write_split(dataset, folder)
-                tables.append(race.run(each, folder, _PEERS.value))
+                tables.append(race.run(each, shapes.split_folder(dataset, Path(_SPLITS.value)), _PEERS.value))
                 print(tables[-1].to_string(index=False, float_format="{:.4g}".format), end="\n\n", flush=True)
     if _OUT.value:
         pd.concat(tables).to_csv(_OUT.value, index=False)

@@ -62,8 +62,13 @@ def _data(name: str) -> jaxrec.Dataset:
     return jaxrec.load(_shape(name)) if name in SHAPES else jaxrec.datasets.load(name)
 
 
-def write_split(name: str, folder: Path) -> None:
-    """An 80/20 split of a named data set, one of `SHAPES`, or the demo set N times over as "demo-xN"."""
+def split_folder(name: str, splits: Path) -> Path:
+    """The folder of a named data set, one of `SHAPES`, or the demo set N times over as "demo-xN".
+
+    If it has no train.csv yet, an 80/20 split is written there.
+    """
+    if ((folder := splits / name) / "train.csv").exists():
+        return folder
     train, test = jaxrec.split(_data(name))
     folder.mkdir(parents=True, exist_ok=True)
     if train.trust is not None:
@@ -73,3 +78,4 @@ def write_split(name: str, folder: Path) -> None:
         train.items.set_index(train.item_ids.rename("item")).to_csv(folder / "items.csv")
     test.to_frame().to_csv(folder / "test.csv", index=False)
     train.to_frame().to_csv(folder / "train.csv", index=False)
+    return folder
