@@ -26,7 +26,7 @@ CHANGES_IN = {"ranking": "binary=false", "rating": "biases=false"}
 
 
 def rivals(study: Study, data: jaxrec.Dataset) -> None:
-    models = ["cdaecf:paper", "dae:paper", "user-knn", "item-knn", "svd:task=rating", "cdaecf", "dae"]
+    models = ["cdaecf:paper", "dae:paper", "user-knn", "item-knn", "svd:task=rating", "cdaecf"]
     comparison = study.compare(f"Rivals on {data.name}", data, study.pick(models, quick=models[:2]), **LIKED)
     study.table(
         f"The paper's measures on {data.name}", comparison.table[["model", "precision@10", "recall@10", "f1@10"]]

@@ -25,8 +25,8 @@ BOARDS = {
     "ranking": ("Top-10 lists", "ndcg@10", False),
     "click": ("Clicks", "rmse", True),
 }
-# The sets on which the papers rank. Lists are not made for the other sets of ratings unless --tasks asks for them.
-RANKED = ("filmtrust", "lastfm", "ml-100k", "ml-1m", "ciao", "demo")
+# Lists over the larger catalogues take hours for the networks, so other sets are ranked only if --tasks asks.
+RANKED = ("filmtrust", "lastfm", "ml-100k", "ml-1m")
 _RUN = ["seeds", "hardware", "software"]
 QUICK_MODELS = ("mean", "bias", "popular", "als")
 INTRODUCTION = """# Leaderboard
@@ -48,7 +48,7 @@ def run(study: Study, results: Path, models: Sequence[str] = (), tasks: Sequence
         raise jaxrec.UserError(f"There is no model or task {min(unknown)!r}.")
     catalogue = catalogue[list(models or study.pick(catalogue.index, quick=QUICK_MODELS))]
     for data in study.datasets():
-        asked = tasks or [task for task in BOARDS if task != "ranking" or data.name in RANKED]
+        asked = tasks or [task for task in BOARDS if task != "ranking" or study.quick or data.name in RANKED]
         for task in (task for task in asked if task == data.task or (task, data.task) == ("ranking", "rating")):
             for model in catalogue.index[catalogue.str.contains(task)]:
                 _add(results / f"{data.name}.{task}.csv", _entry(study, data, task, model))

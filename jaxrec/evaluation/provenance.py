@@ -26,7 +26,8 @@ def hardware() -> str:
     processor = platform.processor() or platform.machine()
     with contextlib.suppress(OSError):
         processor = [*re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()), processor][0]
-    return f"{cores.count()} cores of {processor}" + ("" if cores.on_cpu() else f", {jax.devices()[0].device_kind}")
+    used = f"{cores.count()} core{'s' * (cores.count() > 1)}"
+    return f"{used} of {processor}" + ("" if cores.on_cpu() else f", {jax.devices()[0].device_kind}")
 
 
 def plain(facts: Mapping[str, Any]) -> dict[str, Any]:

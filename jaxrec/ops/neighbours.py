@@ -51,7 +51,7 @@ def nearest(vectors: Array, present: Array, count: int, key: Array, leaf_size: i
 
 def _leaves(unit: Array, depth: int, key: Array) -> Array:
     """(2^depth, size) row numbers. Each cut is at the median, along the line through two of the part's own rows."""
-    parts = jnp.arange(len(unit))[None]
+    parts = jnp.arange(len(unit), dtype=jnp.int32)[None]
     for level in range(depth):
         picks = noise.integers(noise.fold(key, level), (len(parts), 2), parts.shape[1])
         ends = unit[jnp.take_along_axis(parts, picks, axis=1)]

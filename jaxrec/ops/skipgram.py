@@ -53,7 +53,7 @@ def pack(tokens: np.ndarray, document: np.ndarray, length: int = 20) -> np.ndarr
 
 def init(key: Array, vocabulary: int, dimension: int) -> State:
     vectors = (noise.uniform(key, (vocabulary, dimension)) - 0.5) / dimension
-    return State(vectors, jnp.zeros_like(vectors), (jnp.zeros(vocabulary), jnp.zeros(vocabulary)))
+    return State(vectors, jnp.zeros_like(vectors), (jnp.zeros_like(vectors[:, 0]),) * 2)
 
 
 def gradients(
@@ -120,9 +120,9 @@ def epoch(
         )
 
         def descend(table: Array, squares: Array, gradient: Array) -> tuple[Array, Array]:
-            squares = squares.at[tokens].add(jnp.mean(gradient**2, axis=-1))
+            squares = squares.at[tokens].add(jnp.mean(gradient**2, axis=-1, dtype=squares.dtype))
             size = rate[tokens] * lax.rsqrt(squares[tokens] + 1e-6)
-            return table.at[tokens].add(-size[..., None] * gradient), squares
+            return table.at[tokens].add((-size[..., None] * gradient).astype(table.dtype)), squares
 
         vectors, vector_squares = descend(state.vectors, state.squares[0], of_vectors)
         contexts, context_squares = descend(state.contexts, state.squares[1], of_contexts)

@@ -31,7 +31,7 @@ def explain(config: Settings, params: Params, user: int, item: int) -> dict[str,
     by_feature = np.append(by_field[0], holds / holds.sum(axis=0).clip(1) @ by_field[1:])
     parts = {
         "history": ("item", params["users"]["history"][user], weights.history[0, 0]),
-        "attribute": (("the item itself", *attributes.BUCKET_NAMES), np.append(0, 1 + index), by_feature),
+        "attribute": (("the item itself", *attributes.BUCKET_NAMES), np.pad(1 + index, (1, 0)), by_feature),
         "trust": ("user", params["users"]["friends"][user], weights.friends[0, 0]),
     }
     return {

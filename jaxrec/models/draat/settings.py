@@ -13,6 +13,7 @@ FINE_TUNED = {
     "reg": 3.0,
     "noise": 0.5,
     "encoder_epochs": 10,
+    "encoder_learning_rate": 0.03,
     "epochs": 30,
     "patience": 4,
     "rescored": 200,
