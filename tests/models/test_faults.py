@@ -1,6 +1,6 @@
 """Faults that other libraries' users report, and changes to the data that must not matter, for every model."""
 
-import jax
+import jax.export
 import numpy as np
 import pandas as pd
 import pytest
