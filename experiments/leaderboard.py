@@ -25,15 +25,15 @@ BOARDS = {
     "ranking": ("Top-10 lists", "ndcg@10", False),
     "click": ("Clicks", "rmse", True),
 }
-# Lists over the larger catalogues take hours for the networks, so other sets are ranked only if --tasks asks.
 RANKED = ("filmtrust", "lastfm", "ml-100k", "ml-1m")
 _RUN = ["seeds", "hardware", "software"]
 QUICK_MODELS = ("mean", "bias", "popular", "als")
 INTRODUCTION = """# Leaderboard
 
 Every model at its default settings, on `jaxrec.split(data, test=0.2, seed=0)` of each named data set. Lists are
-ranked over the whole catalogue, with every test row relevant. The best figure for each set is in bold. A dash means
-that the model cannot run on that set, for a reason given at the end, and an empty cell that it was not run.
+ranked over the whole catalogue, with every test row relevant. They cover four sets, since the networks take long on
+the larger catalogues; `--tasks=ranking` adds the others. The best figure for each set is
+in bold. A dash means that the model cannot run on that set, for a reason given at the end.
 
 ```sh
 python -m experiments.leaderboard
@@ -116,4 +116,4 @@ if __name__ == "__main__":
     def start(study: Study) -> None:
         run(study, study.pick(Path(results.value), quick=study.out / "leaderboard"), models.value, tasks.value)
 
-    main(start, "leaderboard", [name for name in jaxrec.datasets.names() if name != "demo"])
+    main(start, "leaderboard", [name for name in jaxrec.datasets.names() if name != "demo"], repeats=1)
