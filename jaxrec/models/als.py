@@ -10,13 +10,13 @@ An unknown user or item has zero factors and the mean bias.
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models import factors
+from jaxrec.models import factors, paired
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Params, Stage
+from jaxrec.models.paired import ITEMS, USERS
 
 Tables = tuple[Array, Array]
 
@@ -42,18 +42,18 @@ def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
 
 
 def _init(config: Settings, inputs: Inputs, key: Array) -> Tables:
-    users = jnp.zeros((len(inputs.ratings.by_user.counts), config.rank + 1))
-    return users, factors.random_table(key, inputs.ratings.by_item.counts, config.rank)
+    users, items = inputs.ratings.by_user.counts, inputs.ratings.by_item.counts
+    return paired.blank_table(config, USERS, users), paired.random_table(config, ITEMS, items, key)
 
 
 def _step(config: Settings, inputs: Inputs, tables: Tables, key: Array) -> tuple[Tables, Info]:
-    users = factors.solve_side(config, inputs.ratings.by_user, *tables, inputs.user_bias_penalty)
-    items = factors.solve_side(config, inputs.ratings.by_item, tables[1], users, inputs.item_bias_penalty)
-    return (users, items), factors.training_error(inputs.ratings, users, items)
+    users = paired.solve_side(config, inputs.ratings, USERS, *tables, inputs.user_bias_penalty)
+    items = paired.solve_side(config, inputs.ratings, ITEMS, tables[ITEMS], users, inputs.item_bias_penalty)
+    return (users, items), paired.training_error(inputs.ratings, users, items)
 
 
 def _export(config: Settings, inputs: Inputs, tables: Tables) -> Params:
-    return factors.to_params(inputs.ratings, *tables) | {"bias_penalty": inputs.user_bias_penalty}
+    return paired.to_params(config, inputs.ratings, *tables) | {"bias_penalty": inputs.user_bias_penalty}
 
 
 ALS = Model(

@@ -33,25 +33,26 @@ def fit_biases(data: Dataset, values: np.ndarray, penalties: Any = None, ties: s
         ties: a graph Laplacian over users.
     """
     rated = sparse.coo_array((np.ones(len(data)), (data.user, data.item)), shape=(data.user_slots, data.item_slots))
-    matrices, counts = (rated, rated.T), (data.user_counts, data.item_counts)
+    matrices, counts = (rated, rated.T), (np.float64(data.user_counts), np.float64(data.item_counts))
     sums = [np.bincount(side, values, len(count)) for side, count in zip((data.user, data.item), counts, strict=True)]
     tied = (0.0 if ties is None else ties.diagonal(), 0.0)
     found = np.full(2, _USUAL_PENALTY) if penalties is None else np.array(penalties, float)
     centre, biases, squares = float(values.mean()), [np.zeros(len(count)) for count in counts], np.sum(values**2)
+    active = [np.float64(count + tie > 0) for count, tie in zip(counts, tied, strict=True)]
+    lengths = [np.unique_counts(count) for count in counts]
     for _ in range(_SWEEPS):
         for side in (1, 0):
             pull = 0 if ties is None or side else tied[0] * biases[0] - ties @ biases[0]
             left = sums[side] - centre * counts[side] - matrices[side] @ biases[1 - side]
             biases[side] = (left + pull) / (counts[side] + found[side] + tied[side])
             # Moving a side's mean into the centre changes no prediction and lowers the penalty.
-            active = counts[side] + tied[side] > 0
-            shift = biases[side][active].mean()
-            biases[side][active] -= shift
+            shift = biases[side].sum() / active[side].sum()
+            biases[side] -= shift * active[side]
             centre += shift
         if penalties is None:
-            sizes = np.array([np.sum(bias**2) for bias in biases])
-            fitted = np.array([np.sum(count / (count + reg)) for count, reg in zip(counts, found, strict=True)])
-            explained = sum(np.sum((bias + centre / 2) * total) for bias, total in zip(biases, sums, strict=True))
+            sizes = np.array([np.einsum("i,i", bias, bias) for bias in biases])
+            fitted = np.array([np.sum(ids * n / (n + reg)) for (n, ids), reg in zip(lengths, found, strict=True)])
+            explained = centre * sums[0].sum() + sum(np.einsum("i,i", *pair) for pair in zip(biases, sums, strict=True))
             noise = max(squares - explained - found @ sizes, 1e-9) / max(len(data) - fitted.sum(), 1)
             estimate = (fitted + _USUAL_WORTH) / (sizes / noise + _USUAL_WORTH / _USUAL_PENALTY)
             found = np.clip(estimate, *_PENALTY_BOUNDS)

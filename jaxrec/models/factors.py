@@ -1,13 +1,12 @@
 """What the factor models share: standardised ratings, biases, the score μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ), and fold-in.
 
 Ratings are standardised by their mean μ and deviation σ, so that a penalty means the same on any rating scale.
-While training, a side's table is (slots, k + 1): its factors, then its bias.
+A side's table here is (slots, k + 1): its factors, then its bias.
 """
 
 import weakref
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,11 +17,11 @@ from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params, Query
 from jaxrec.ops import noise
 from jaxrec.ops.rows import Rows, group_both
-from jaxrec.ops.solve import solve_rows
 
 _SAMPLE = 4096
 _ROWS_FOR_BIAS_PENALTIES = 100_000
 SMALLEST_PENALTY = 1e-6
+PINNED = 1e12  # a penalty that holds a value at its prior
 
 
 class Ratings(NamedTuple):
@@ -81,39 +80,14 @@ def penalties(config: Settings, bias_penalty: Any, xp: Any = jnp) -> dict[str, A
     return {"penalty": penalty, "per_entry": is_factor * config.reg_per_rating}
 
 
-@jax.jit
-def _against(
-    config: Settings, counts: Array, own: Array, other: Array, bias_penalty: Array, prior: Any
-) -> dict[str, Array]:
-    rank = own.shape[1] - 1
-    usual_bias = jnp.sum(jnp.where(counts > 0, own[:, -1], 0)) / jnp.sum(counts > 0)
-    prior = prior + jnp.where(jnp.arange(rank + 1) == rank, usual_bias, 0)
-    design = jnp.where(jnp.arange(rank + 1) == rank, 1, other)
-    return {"table": design, "offset": other[:, -1], "prior": prior, **penalties(config, bias_penalty)}
-
-
-def solve_side(config: Settings, rows: Rows, own: Array, other: Array, bias_penalty: Array, prior: Any = 0.0) -> Array:
-    """One side's factors and biases given the other's. `prior` broadcasts to `own`.
-
-    Biases shrink towards their own mean, which a row with no data also gets: the typical user or item is far from
-    the mean of all ratings where a few have most of them.
-    The config has `rank`, `reg`, `reg_per_rating` and `solver_steps`.
-    """
-    terms = _against(config, rows.counts, own, other, bias_penalty, prior)
-    return solve_rows(rows, target=rows.values[0], start=own, steps=config.solver_steps, **terms)
-
-
 def to_params(ratings: Ratings, users: Array, items: Array) -> Params:
     sides = {name: {"factors": t[:, :-1], "bias": t[:, -1]} for name, t in (("users", users), ("items", items))}
     return {**sides, "mean": ratings.mean, "scale": ratings.scale}
 
 
-@jax.jit
-def training_error(ratings: Ratings, users: Array, items: Array) -> dict[str, Array]:
-    user, item, value = ratings.sample
-    p, q = users[user], items[item]
-    error = value - jnp.sum(p[:, :-1] * q[:, :-1], axis=1) - p[:, -1] - q[:, -1]
-    return {"train_rmse": ratings.scale * jnp.sqrt(jnp.mean(error**2))}
+def sample_error(ratings: Ratings, predicted: Array) -> dict[str, Array]:
+    """The error of standardised predictions for `ratings.sample`."""
+    return {"train_rmse": ratings.scale * jnp.sqrt(jnp.mean((ratings.sample[2] - predicted) ** 2))}
 
 
 def score_pairs(config: Settings, params: Params, query: Query) -> Array:

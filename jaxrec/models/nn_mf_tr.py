@@ -9,6 +9,7 @@ A user with no ratings has uᵤ = 0 and is served by sᵤ. An unknown user or it
 """
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -18,12 +19,13 @@ import numpy as np
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models import factors
+from jaxrec.models import factors, paired
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Stage
+from jaxrec.models.paired import ITEMS, USERS
 from jaxrec.ops import laplacian, noise
 from jaxrec.ops.laplacian import Graph
-from jaxrec.ops.solve import solve_rows, sum_rows
+from jaxrec.ops.solve import sum_rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,14 +74,14 @@ def _export_trust(config: Settings, graph: Graph, state: tuple[Array, Array]) ->
 
 class Inputs(NamedTuple):
     ratings: factors.Ratings
-    offset: Any  # (users, rank + 1), with no bias
+    offset: Any  # a table of users, with no bias
     trust: dict[str, Any]
     user_bias_penalty: Any
     item_bias_penalty: Any
 
 
 class State(NamedTuple):
-    """Tables of factors and a bias. `users` includes the offset, and `entering` is what the next layer starts from."""
+    """Paired tables. `users` includes the offset, and `entering` is what the next layer starts from."""
 
     entering: Array
     users: Array
@@ -88,24 +90,22 @@ class State(NamedTuple):
 
 def _prepare(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
     trust = {name: config.trust_weight * np.asarray(table) for name, table in earlier.get("trust", {}).items()}
-    offset = trust.pop("offset", np.zeros((data.user_slots, config.rank), np.float32))
-    return Inputs(
-        factors.group_ratings(data, standardise=config.biases),
-        np.pad(offset, ((0, 0), (0, 1))),
-        trust,
-        *factors.bias_penalties(config, data),
-    )
+    offset = np.tile(paired.blank(config, USERS), (data.user_slots, 1))
+    offset[:, : config.rank] = trust.pop("offset", 0)
+    ratings = factors.group_ratings(data, standardise=config.biases)
+    bias_penalties = factors.bias_penalties(config, data) if config.biases else np.full(2, factors.PINNED, np.float32)
+    return Inputs(ratings, offset, trust, *bias_penalties)
 
 
 def _layer(config: Settings, inputs: Inputs, projected: Array, key: Array) -> Array:
     """U + S for U = f(projected + b). The default keeps U small, to match its penalties."""
     u = jnp.tanh((projected + 2 * noise.uniform(key, (config.rank,)) - 1) / 2) * (0.1 if config.biases else 1)
-    return jnp.pad(u * (inputs.ratings.by_user.counts[:, None] > 0), ((0, 0), (0, 1))) + inputs.offset
+    return inputs.offset.at[:, : config.rank].add(u * (inputs.ratings.by_user.counts[:, None] > 0))
 
 
 def _init(config: Settings, inputs: Inputs, key: Array) -> State:
     weights_key, bias_key = noise.split(key)
-    by_user, items = inputs.ratings.by_user, jnp.zeros((len(inputs.ratings.by_item.counts), config.rank + 1))
+    by_user, items = inputs.ratings.by_user, paired.blank_table(config, ITEMS, inputs.ratings.by_item.counts)
     weights = 2 * noise.uniform(weights_key, (len(items), config.rank)) - 1
     entering = _layer(config, inputs, sum_rows(by_user, weights, by_user.values[0]), bias_key)
     return State(entering, entering, items)
@@ -114,31 +114,24 @@ def _init(config: Settings, inputs: Inputs, key: Array) -> State:
 @jax.jit
 def _next_layer(config: Settings, inputs: Inputs, users: Array, key: Array) -> Array:
     weights_key, bias_key = noise.split(key)
-    weights = 2 * noise.uniform(weights_key, (config.rank, config.rank)) - 1
-    return _layer(config, inputs, (users - inputs.offset)[:, :-1] @ weights, bias_key).at[:, -1].set(users[:, -1])
-
-
-def _solve_side(config: Settings, rows: Any, own: Array, other: Array, bias_penalty: Array, prior: Any = None) -> Array:
-    if config.biases:
-        return factors.solve_side(config, rows, own, other, bias_penalty, 0.0 if prior is None else prior)
-    terms = factors.penalties(config, bias_penalty)  # both bias columns are 0, and so stay 0
-    return solve_rows(rows, other, rows.values[0], prior=prior, start=own, steps=config.solver_steps, **terms)
+    rank, weights = config.rank, 2 * noise.uniform(weights_key, (config.rank, config.rank)) - 1
+    return _layer(config, inputs, (users - inputs.offset)[:, :rank] @ weights, bias_key).at[:, rank].set(users[:, rank])
 
 
 def _step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[State, Info]:
-    ratings = inputs.ratings
-    items = _solve_side(config, ratings.by_item, state.items, state.entering, inputs.item_bias_penalty)
+    solve = functools.partial(paired.solve_side, config, inputs.ratings)
+    items = solve(ITEMS, state.items, state.entering, inputs.item_bias_penalty)
     if config.exact_step:
-        users = _solve_side(config, ratings.by_user, state.entering, items, inputs.user_bias_penalty, inputs.offset)
+        users = solve(USERS, state.entering, items, inputs.user_bias_penalty, inputs.offset)
     else:  # as printed, the users' step ignores the offset that is then added to it
-        own = state.entering - inputs.offset
-        users = _solve_side(config, ratings.by_user, own, items, inputs.user_bias_penalty) + inputs.offset
+        offset = inputs.offset.at[:, config.rank :].set(0)
+        users = solve(USERS, state.entering - offset, items, inputs.user_bias_penalty) + offset
     entering = _next_layer(config, inputs, users, key) if config.random_layers else users
-    return State(entering, users, items), factors.training_error(ratings, users, items)
+    return State(entering, users, items), paired.training_error(inputs.ratings, users, items)
 
 
 def _export(config: Settings, inputs: Inputs, state: State) -> Params:
-    params = factors.to_params(inputs.ratings, state.users, state.items)
+    params = paired.to_params(config, inputs.ratings, state.users, state.items)
     return params | {"users": params["users"] | inputs.trust, "bias_penalty": inputs.user_bias_penalty}
 
 

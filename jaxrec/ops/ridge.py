@@ -62,7 +62,11 @@ def dual(problem: Problem) -> Array:
     """Exact, by an n×n system: cheaper when a row has fewer entries than unknowns."""
     design, target, weight, penalty, prior = problem
     root, scaled = jnp.sqrt(weight), design / penalty
-    kernel = product("nk,mk->nm", scaled, design) * root * root[:, None] + jnp.eye(len(target))
+    if len(target) == 2:  # on CPU, a batch of 2×2 products takes twice as long as a batch of their rows
+        gram = jnp.stack([product("nk,k->n", design, row) for row in scaled])
+    else:
+        gram = product("nk,mk->nm", scaled, design)
+    kernel = gram * root * root[:, None] + jnp.eye(len(target))
     multipliers = root * solve_positive_definite(kernel, root * (target - product("nk,k->n", design, prior)))
     return prior + product("nk,n->k", scaled, multipliers)
 

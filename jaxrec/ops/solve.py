@@ -75,10 +75,14 @@ def sum_rows(rows: Rows, table: Array, weight: ArrayLike = 1.0) -> Array:
     return map_rows(_Sum(table.shape[1]), rows, (weight,), _Shared(_widen(table)), 0.0)
 
 
+def widened(columns: int) -> int:
+    """Whole SIMD vectors: on CPU, products take less time with 40 columns than with 33."""
+    return columns + -columns % 8 if cores.on_cpu() else columns
+
+
 def _widen(table: Array) -> Array:
-    """Adds zero columns up to whole SIMD vectors: on CPU, products take less time with 40 columns than with 33."""
-    missing = -table.shape[1] % 8
-    return jnp.pad(table, ((0, 0), (0, missing))) if missing and cores.on_cpu() else table
+    missing = widened(table.shape[1]) - table.shape[1]
+    return jnp.pad(table, ((0, 0), (0, missing))) if missing else table
 
 
 @jax.jit

@@ -21,8 +21,6 @@ from jaxrec.models.biases import Biases, fit_biases
 from jaxrec.models.config import Settings, bounded
 from jaxrec.models.contract import Params, Stage
 
-PINNED = 1e12  # a penalty that holds a value at zero
-
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -91,7 +89,7 @@ def _start(config: Settings, data: Dataset, earlier: Any) -> Start:
         biases = fit_biases(data, values)
         return Start(mean + scale * biases.centre, scale, np.float32(0), biases)
     users, items = (np.zeros(slots, np.float32) for slots in (data.user_slots, data.item_slots))
-    biases = Biases(np.float32(0), users, items, np.full(2, 1 if config.biases else PINNED, np.float32))
+    biases = Biases(np.float32(0), users, items, np.full(2, 1 if config.biases else factors.PINNED, np.float32))
     return Start(mean, scale, np.float32(0 if config.task == "ranking" else values.mean()), biases)
 
 

@@ -128,7 +128,7 @@ def _item_problem(config: Settings, inputs: Inputs, users: Array) -> dict[str, A
     )
     problem = {
         "table": users.at[:, -1].set(1),
-        "penalty": penalty.at[len(start.biases.items) :, -1].set(objective.PINNED),
+        "penalty": penalty.at[len(start.biases.items) :, -1].set(factors.PINNED),
     }
     if len(rows.counts) == len(start.biases.items):
         return problem | {"offset": users[:, -1]}
@@ -145,7 +145,7 @@ def _fit_sets(config: Settings, inputs: Inputs, state: State) -> State:
     power = (2 * item_counts @ state.items**2 / item_counts.sum()).at[-1].set(1)
     curvature = penalty * counts[:, None] * power / (penalty + counts[:, None] * power)
     ridge = jnp.where(jnp.arange(config.rank + 1) < config.rank, config.set_reg, config.set_bias_reg)
-    ridge = jnp.maximum(ridge, factors.SMALLEST_PENALTY).at[-1].add(0 if config.biases else objective.PINNED)
+    ridge = jnp.maximum(ridge, factors.SMALLEST_PENALTY).at[-1].add(0 if config.biases else factors.PINNED)
     diagonal = sum_rows(back, curvature, back.values[0] ** 2) + ridge
     residual = _times(back, penalty * (state.users - state.centres)) - ridge * state.members
 
@@ -164,6 +164,12 @@ def _fit_sets(config: Settings, inputs: Inputs, state: State) -> State:
     return State(users, state.items, members, centres)
 
 
+@jax.jit
+def _training_error(ratings: Ratings, users: Array, items: Array) -> Info:
+    p, q = users[ratings.sample[0]], items[ratings.sample[1]]
+    return factors.sample_error(ratings, jnp.sum(p[:, :-1] * q[:, :-1], axis=1) + p[:, -1] + q[:, -1])
+
+
 def _step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[State, Info]:
     ratings = inputs.ratings
 
@@ -176,7 +182,7 @@ def _step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[S
     if inputs.sets is not None:
         state = _fit_sets(config, inputs, state)
     state = state._replace(items=solve(ratings.by_item, state.items, _item_problem(config, inputs, state.users)))
-    return state, factors.training_error(ratings, state.users, state.items)
+    return state, _training_error(ratings, state.users, state.items)
 
 
 def _export(config: Settings, inputs: Inputs, state: State) -> Params:
