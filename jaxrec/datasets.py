@@ -1,13 +1,12 @@
 """Named data sets: a synthetic demo, and nine public sets that download on first use."""
 
-import difflib
 import sys
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.demo import demo
 from jaxrec.data.fetching import fetch
 from jaxrec.data.published import PUBLISHED
-from jaxrec.errors import UserError
+from jaxrec.errors import UserError, did_you_mean
 
 __all__ = ["demo", "load", "names"]
 
@@ -26,8 +25,8 @@ def load(name: str) -> Dataset:
     if name == "demo":
         return demo()
     if name not in PUBLISHED:
-        guesses = "".join(f" Did you mean {guess}?" for guess in difflib.get_close_matches(str(name), names(), 1))
-        raise UserError(f"There is no data set {name!r}.{guesses} The sets are {', '.join(names())}.")
+        guess = did_you_mean(name, names())
+        raise UserError(f"There is no data set {name!r}.{guess} The sets are {', '.join(names())}.")
     published = PUBLISHED[name]
     print(f"{name}: {published.credit}. {published.terms}", file=sys.stderr)
     paths = [path for download in published.downloads for path in fetch(name, download)]

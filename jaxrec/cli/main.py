@@ -4,7 +4,6 @@ Each command is a module here with a docstring (its help), `define(args)`, which
 `FlagValues`, and `run(args)`. A module imports pandas and JAX only inside `run`, so that `--help` is instant.
 """
 
-import difflib
 import gc
 import importlib
 import inspect
@@ -19,7 +18,7 @@ from types import ModuleType
 from absl import flags
 
 from jaxrec.cli.output import say
-from jaxrec.errors import UserError
+from jaxrec.errors import UserError, did_you_mean
 from jaxrec.version import VERSION
 
 COMMANDS = {
@@ -80,7 +79,7 @@ def _dispatch(words: list[str]) -> None:
     elif words[0] == "--version":
         print(f"jaxrec {VERSION}")
     elif words[0] not in COMMANDS:
-        raise UserError(f"There is no command {words[0]!r}.{_guess(words[0], COMMANDS)} See `jaxrec --help`.")
+        raise UserError(f"There is no command {words[0]!r}.{did_you_mean(words[0], COMMANDS)} See `jaxrec --help`.")
     else:
         command, args = importlib.import_module(f"jaxrec.cli.{words[0]}"), flags.FlagValues()
         command.define(args)
@@ -89,10 +88,6 @@ def _dispatch(words: list[str]) -> None:
         else:
             _parse(words, args)
             command.run(args)
-
-
-def _guess(word: str, known: Sequence[str] | dict[str, str], prefix: str = "") -> str:
-    return "".join(f" Did you mean {prefix}{match}?" for match in difflib.get_close_matches(word, known, n=1))
 
 
 def _underscored(word: str) -> str:
@@ -107,7 +102,8 @@ def _parse(words: list[str], args: flags.FlagValues) -> None:
         expanded = args.read_flags_from_files(words[1:])
         _, *stray = args([words[0], *map(_underscored, expanded)])
     except flags.UnrecognizedFlagError as error:
-        raise UserError(f"There is no flag --{error.flagname}.{_guess(error.flagname, [*args], '--')} {see}") from None
+        guess = did_you_mean(error.flagname, args, "--{}")
+        raise UserError(f"There is no flag --{error.flagname}.{guess} {see}") from None
     except UnicodeDecodeError:
         raise UserError("The --flagfile is not a text file.") from None
     if stray:

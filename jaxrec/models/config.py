@@ -5,7 +5,6 @@ A field typed `X | None` and left at None is chosen on validation rows from the 
 """
 
 import dataclasses
-import difflib
 import math
 import numbers
 import types
@@ -15,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 
-from jaxrec.errors import UserError
+from jaxrec.errors import UserError, did_you_mean
 
 _BOUNDS = {"rank": (1, 2048), "batch_size": (1, 1 << 24), "epochs": (1, 1_000_000), "learning_rate": (1e-12, 1e12)}
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -57,8 +56,8 @@ def configure(config: Any, changes: Mapping[str, Any]) -> Any:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that follows an unknown name: its nearest match, and the choices."""
     known = list(known)
-    near = "".join(f"Did you mean {match!r}? " for match in difflib.get_close_matches(str(name), known, n=1))
-    return f"{near}Choose from: {', '.join(known)}." if known else "There are none to choose from."
+    choices = f"Choose from: {', '.join(known)}." if known else "There are none to choose from."
+    return f"{did_you_mean(name, known, '{!r}')} {choices}".lstrip()
 
 
 def _convert(value: Any, kind: Any, bounds: tuple[float, float]) -> Any:

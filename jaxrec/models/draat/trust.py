@@ -153,12 +153,12 @@ def _prepare(config: Settings, data: Dataset, earlier: Any) -> Trust:
 
 def fold_in(config: Settings, params: Params, newcomers: Newcomers, has_rows: np.ndarray) -> dict[str, np.ndarray]:
     """The users' strongest links, by explicit trust alone."""
-    users, (truster, trustee, weight), known = newcomers.users, newcomers.links, params["users"]["degrees"].copy()
-    for place, end in enumerate((trustee, truster)):
+    users, links, known = newcomers.users, newcomers.links, params["users"]["degrees"].copy()
+    for place, end in enumerate((links.trustee, links.truster)):
         known[users, place] = np.bincount(end, minlength=len(known))[users]
-    theirs = np.isin(truster, users) & has_rows[trustee]
-    owner, trustee = np.searchsorted(users, truster[theirs]), trustee[theirs]
-    explicit = explicit_trust(weight[theirs] / params["heaviest_link"], known[trustee, 0].clip(1), known[trustee, 1])
+    theirs = links.touching(users)
+    owner, trustee, weight = (column[has_rows[theirs[1]]] for column in theirs)
+    explicit = explicit_trust(weight / params["heaviest_link"], known[trustee, 0].clip(1), known[trustee, 1])
     friends, strength = strongest(config, owner, trustee, explicit[:, None] / 2, len(users))
     return {"friends": friends, "strength": strength, "degrees": known[users]}
 

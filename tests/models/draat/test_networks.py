@@ -141,10 +141,11 @@ def test_a_new_residual_network_gives_the_cores_score(batch):
     np.testing.assert_allclose(scores, np.sum(user * batch.candidates.vector, axis=-1) + batch.bias, atol=1e-5)
 
 
-def test_the_written_gradient_of_product_attention_is_that_of_its_formula():
+@pytest.mark.parametrize(("users", "width"), [(2, 6), (35, 41)], ids=["written out", "looped"])
+def test_the_written_gradient_of_product_attention_is_that_of_its_formula(users, width):
     rng = np.random.default_rng(0)
-    given = [rng.normal(size=shape) for shape in ((2, 3, 5), (2, 4, 5), (5, 6), (6,), (6,))]
-    weights = rng.normal(size=(2, 3, 4))
+    given = [rng.normal(size=shape) for shape in ((users, 3, 5), (users, 4, 5), (5, width), (width,), (width,))]
+    weights = rng.normal(size=(users, 3, 4))
 
     def formula(target, past, kernel, offset, output):
         return jax.nn.relu((target[:, :, None] * past[:, None]) @ kernel + offset) @ output
