@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from experiments.benchmarks.race import Job, Race, Split
 
@@ -19,14 +18,17 @@ _LINES = {
 }
 
 
+def run_line(line: str, **names: object) -> str:
+    """Runs `jaxrec LINE` with `names` filled in, and returns what it prints."""
+    words = [word.format(**names) for word in line.split()]
+    return subprocess.run([sys.executable, "-m", "jaxrec", *words], check=True, capture_output=True, text=True).stdout
+
+
 def command(split: Split, name: str) -> Job:
     work = tempfile.TemporaryDirectory()
 
     def run(name: str) -> str:
-        words = [word.format(data=split.folder, work=Path(work.name)) for word in _LINES[name].split()]
-        return subprocess.run(
-            [sys.executable, "-m", "jaxrec", *words], check=True, capture_output=True, text=True
-        ).stdout
+        return run_line(_LINES[name], data=split.folder, work=work.name)
 
     if "--load" in _LINES[name]:
         run("train")

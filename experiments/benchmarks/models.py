@@ -1,31 +1,46 @@
-"""Every model at its defaults, on the synthetic demo set at one size and at ten times it.
+"""Every model's life at its defaults, in Python and by commands, on the synthetic demo set at two sizes.
 
-The warm time is the fit's. The other columns are warm seconds for the rest of a model's life.
+The cold and warm times are the fit's. Each later step has a first and a second time, and peak memory covers them all.
 """
 
 import functools
+import json
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jaxrec
-from experiments.benchmarks.race import Job, Race, Split
+from experiments.benchmarks.commands import run_line
+from experiments.benchmarks.race import Job, Race, Split, peak_gib
 
 _LISTED_USERS = 1000
+_TRAIN = (
+    "train --model={model} --ratings={data}/train.csv --trust={data}/trust.csv --items={data}/items.csv"
+    " --out={work}/model"
+)
+_LATER_LINES = {
+    "predict": "predict --load={work}/model --pairs={data}/test.csv --out={work}/predictions.csv",
+    "recommend": "recommend --load={work}/model --users={work}/users.csv --out={work}/lists.csv",
+    "evaluate": "evaluate --load={work}/model --test={data}/test.csv --json",
+}
 
 
-def _warm_seconds(work: Callable[[], Any]) -> float:
-    work()
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+def _timed(steps: Mapping[str, Callable[[], Any]], path: Path) -> dict[str, float]:
+    """Each step's times, the size of the saved model, and the main metric that the step "evaluate" gives."""
+    figures, results = {}, {}
+    for name, step in steps.items():
+        for turn in ("cold", "warm"):
+            started = time.perf_counter()
+            results[name] = step()
+            figures[f"{name} {turn}"] = time.perf_counter() - started
+    metric, value = next(iter(results["evaluate"].items()))
+    return figures | {"peak GiB": peak_gib(), "file MB": path.stat().st_size / 1e6, metric: value}
 
 
-def life(split: Split, model: str) -> Job:
-    files = [split.folder / f"{name}.csv" for name in ("train", "trust", "items")]
-    load = functools.partial(jaxrec.load, *(path if path.exists() else None for path in files))
+def in_python(split: Split, model: str) -> Job:
+    load = functools.partial(jaxrec.load, *(split.folder / f"{name}.csv" for name in ("train", "trust", "items")))
     data, test = load(), split.test
 
     def judge(fitted: jaxrec.Fitted) -> dict[str, float]:
@@ -34,20 +49,30 @@ def life(split: Split, model: str) -> Job:
             steps = {
                 "load": load,
                 "predict": lambda: fitted.predict(test),
-                f"{_LISTED_USERS} lists": lambda: fitted.recommend(fitted.user_ids[:_LISTED_USERS]),
+                "recommend": lambda: fitted.recommend(fitted.user_ids[:_LISTED_USERS]),
                 "evaluate": lambda: jaxrec.evaluate(fitted, test),
                 "save": lambda: fitted.save(path),
                 "restore": lambda: jaxrec.restore(path),
             }
-            figures = {name: _warm_seconds(step) for name, step in steps.items()}
-            figures["file MB"] = path.stat().st_size / 1e6
-        metric, value = next(iter(jaxrec.evaluate(fitted, test).items()))
-        return figures | {metric: value}
+            return _timed(steps, path)
 
-    return Job(lambda: jaxrec.fit(model, data), judge)
+    return Job(lambda: jaxrec.fit(model, data), judge, most_repeats=1)
+
+
+def by_commands(split: Split, model: str) -> Job:
+    work = tempfile.TemporaryDirectory()
+    split.train.user.drop_duplicates()[:_LISTED_USERS].to_csv(Path(work.name) / "users.csv", index=False)
+
+    def run(line: str) -> Any:
+        printed = run_line(line, model=model, data=split.folder, work=work.name)
+        return json.loads(printed) if "--json" in line else printed
+
+    steps = {name: functools.partial(run, line) for name, line in _LATER_LINES.items()}
+    return Job(lambda: run(_TRAIN), lambda _: _timed(steps, Path(work.name) / "model"), most_repeats=1)
 
 
 RACES = tuple(
-    Race(f"life of {name}.", ("demo-x3", "demo-x30"), {name: functools.partial(life, model=name)}, {})
+    Race(f"life of {name} {way}", ("demo-x3", "demo-x30"), {name: functools.partial(life, model=name)}, {})
+    for way, life in (("in Python", in_python), ("by commands", by_commands))
     for name in jaxrec.list_models().model
 )

@@ -22,7 +22,6 @@ import numpy as np
 import pandas as pd
 
 _SECONDS_WORTH_REPEATING = 12
-_MOST_REPEATS = 5
 
 
 class Split:
@@ -63,6 +62,7 @@ class Job(NamedTuple):
 
     work: Callable[[], Any]
     judge: Callable[[Any], Mapping[str, float]] = lambda result: {}
+    most_repeats: int = 5
 
 
 Contestant = Callable[[Split], Job]
@@ -84,7 +84,9 @@ def peak_gib() -> float:
 
 def _measure(job: Job, compiles: bool) -> dict[str, float]:
     times: list[float] = []
-    while len(times) <= compiles or (len(times) <= _MOST_REPEATS and sum(times[compiles:]) < _SECONDS_WORTH_REPEATING):
+    while len(times) <= compiles or (
+        len(times) <= job.most_repeats and sum(times[compiles:]) < _SECONDS_WORTH_REPEATING
+    ):
         result = None
         started = time.perf_counter()
         result = job.work()
