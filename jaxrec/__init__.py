@@ -10,6 +10,7 @@ from jaxrec.version import VERSION as __version__
 _HOMES = {
     "Dataset": "jaxrec.data.dataset",
     "load": "jaxrec.data.loading",
+    "scan": "jaxrec.data.scanning",
     "inspect": "jaxrec.data.summary",
     "k_core": "jaxrec.data.filters",
     "threshold": "jaxrec.data.filters",

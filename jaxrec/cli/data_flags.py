@@ -59,9 +59,22 @@ def define_data(args: flags.FlagValues) -> None:
     define_reading(args)
 
 
+def scan_data(args: flags.FlagValues) -> Any:
+    """As `load_data`, but files that no filter needs to see whole are left for `fit` to read."""
+    if args.ratings is None or any(args[name].value is not None for name in ("dataset", "threshold", "k_core")):
+        return load_data(args)
+    import jaxrec
+
+    return jaxrec.scan(**_sources(args), **reading_options(args))
+
+
+def _sources(args: flags.FlagValues) -> dict[str, Any]:
+    return {name: args[name].value for name in _SOURCES if args[name].value is not None}
+
+
 def load_data(args: flags.FlagValues, default: str | None = None, *, say_notes: bool = True) -> "Dataset":
     """The filtered data that DATA names, or the set `default` if it names none."""
-    given = [name for name in _SOURCES if args[name].value is not None]
+    given = list(_sources(args))
     if args.dataset is not None and given:
         raise UserError(f"--dataset and --{given[0]} cannot be used together: a named set brings its own tables.")
     if args.dataset is None and args.ratings is None and (given or default is None):
@@ -71,7 +84,7 @@ def load_data(args: flags.FlagValues, default: str | None = None, *, say_notes: 
     if args.ratings is None:
         data = jaxrec.datasets.load(args.dataset or default)
     else:
-        data = jaxrec.load(**{name: args[name].value for name in given}, **reading_options(args))
+        data = jaxrec.load(**_sources(args), **reading_options(args))
     if args.threshold is not None:
         data = jaxrec.threshold(data, args.threshold)
     if args.k_core is not None:

@@ -6,7 +6,7 @@ Fits a model on every row, saves it as one file, and prints its settings.
 from absl import flags
 
 import jaxrec
-from jaxrec.cli.data_flags import define_data, load_data, require
+from jaxrec.cli.data_flags import define_data, load_data, require, scan_data
 from jaxrec.cli.model_flags import define_plugin, define_settings, run_plugins, settings_of
 from jaxrec.cli.output import check_output, print_facts, say
 
@@ -29,7 +29,7 @@ def run(args: flags.FlagValues) -> None:
     if args.checkpoint is not None:
         check_output(args, f"{args.checkpoint}/checkpoint")
     leads = not args.distributed or _join_cluster(args)
-    settings, data = settings_of(args), load_data(args)
+    settings, data = settings_of(args), scan_data(args) if args.distributed else load_data(args)
     run_plugins(args)
     choices = {name: args[name].value for name in ("seed", "task", "preset", "devices", "checkpoint")}
     model = jaxrec.fit(args.model, data, **choices, **settings)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from jaxrec.data.team import ALONE, Team
+
 
 class Links(NamedTuple):
     """Directed trust links between user indices: distinct, sorted, with no self-link and positive weights."""
@@ -55,6 +57,8 @@ class Dataset:
         items: attributes in the order of `item_ids` (categorical, float or text; missing where unknown), or None.
         name: what to call the data in reports.
         notes: what loading and filtering left out or changed, as sentences.
+        team: the processes that hold the rows between them. Only a model that `shares_rows` sees more than one; then
+            `len` and the columns are this process's, while ids, links, `size` and the counts are everyone's.
     """
 
     user_ids: pd.Index
@@ -69,6 +73,7 @@ class Dataset:
     items: pd.DataFrame | None = None
     name: str = "data"
     notes: tuple[str, ...] = ()
+    team: Team = ALONE
 
     def __len__(self) -> int:
         return len(self.user)
@@ -88,6 +93,11 @@ class Dataset:
         return inspect(self)._repr_html_()
 
     @property
+    def size(self) -> int:
+        """How many rows the whole team holds."""
+        return int(self.team.total(len(self)))
+
+    @property
     def user_slots(self) -> int:
         return slots(len(self.user_ids))
 
@@ -98,12 +108,12 @@ class Dataset:
     @functools.cached_property
     def user_counts(self) -> np.ndarray:
         """Rows for each of `user_slots` users."""
-        return np.bincount(self.user, minlength=self.user_slots)
+        return self.team.total(np.bincount(self.user, minlength=self.user_slots))
 
     @functools.cached_property
     def item_counts(self) -> np.ndarray:
         """Rows for each of `item_slots` items."""
-        return np.bincount(self.item, minlength=self.item_slots)
+        return self.team.total(np.bincount(self.item, minlength=self.item_slots))
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
@@ -111,12 +121,18 @@ class Dataset:
         return np.ones(len(self)) if self.rating is None else self.rating
 
     @functools.cached_property
+    def scale(self) -> tuple[float, float]:
+        """The lowest and highest label."""
+        ends = self.team.gather(np.array([self.labels.min(), self.labels.max()] if len(self) else [], float))
+        return float(ends.min()), float(ends.max())
+
+    @functools.cached_property
     def task(self) -> str:
         """`ranking` with no rating or a constant one, `click` with labels 0/1 or ±1, else `rating`."""
-        low, high = self.labels.min(), self.labels.max()
+        low, high = self.scale
         if low == high:
             return "ranking"
-        binary = high == 1 and low in (0, -1) and np.all((self.labels == low) | (self.labels == high))
+        binary = high == 1 and low in (0, -1) and self.team.gather(np.isin(self.labels, self.scale).all()).all()
         return "click" if binary else "rating"
 
     @functools.cached_property
@@ -125,13 +141,15 @@ class Dataset:
         digest = hashlib.blake2b(digest_size=16)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is None or field.name in ("name", "notes"):
+            if value is None or field.name in ("name", "notes", "team"):
                 continue
             digest.update(f"{field.name} {len(value)} {getattr(value, 'columns', pd.Index([])).tolist()}".encode())
             if isinstance(value, pd.Index | pd.Series | pd.DataFrame):
                 value = pd.util.hash_pandas_object(value, index=False).to_numpy()
             for array in value if isinstance(value, Links) else [value]:
                 digest.update(np.ascontiguousarray(array).data)
+        if self.team.size > 1:
+            digest = hashlib.blake2b(self.team.gather(np.frombuffer(digest.digest(), np.uint8)).data, digest_size=16)
         return digest.hexdigest()
 
     def replace(self, **changes: Any) -> Self:
@@ -147,6 +165,17 @@ class Dataset:
                 is_array = isinstance(column, np.ndarray)
                 changes[name] = column[keep] if is_array else column.iloc[keep].reset_index(drop=True)
         return self.replace(**changes)
+
+    def picked(self, positions: np.ndarray) -> Self:
+        """The user, item and rating at sorted `positions` among the team's rows, whole in every process."""
+        first = self.team.gather(len(self))[: self.team.index].sum()
+        own = positions[(positions >= first) & (positions < first + len(self))] - first
+        user, item, labels = (self.team.gather(column[own]) for column in (self.user, self.item, self.labels))
+        return type(self)(self.user_ids, self.item_ids, user, item, labels)
+
+    def whole(self) -> Self:
+        """Every process's rows, in each of them."""
+        return self if self.team.size == 1 else self.picked(np.arange(self.size))
 
     def compact(self) -> Self:
         """Drops the ids that nothing mentions, so that no trace of removed rows is left."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import warnings
 import zipfile
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,35 +35,58 @@ def _damage_reported(path: Path, kind: str) -> Iterator[None]:
         raise UserError(f"Cannot read {path} as {kind}: {shown(getattr(error, 'strerror', None) or error)}.") from error
 
 
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq") or path.is_dir()
+
+
+def _parquet_parts(path: Path) -> list[Path]:
+    if parts := sorted(path.glob("*.parquet")) if path.is_dir() else [path]:
+        return parts
+    raise UserError(f"{path} is a folder with no Parquet files. Name a file.")
+
+
+def parquet_sizes(path: Path) -> list[int]:
+    """The bytes in each part of a Parquet table; nothing for another format."""
+    with _damage_reported(path, "Parquet"):
+        return [part.stat().st_size for part in _parquet_parts(path)] if is_parquet(path) else []
+
+
 def read_parquet(path: Path, wanted: Wanted) -> Table:
-    """A file, or a folder of parts. Columns are read one at a time, and only those asked for."""
+    """A file, or a folder of parts. Only this process's rows of the columns asked for are read, one at a time."""
     import pyarrow.parquet as pq
 
-    parts = sorted(path.glob("*.parquet")) if path.is_dir() else [path]
-    if not parts:
-        raise UserError(f"{path} is a folder with no Parquet files. Name a file.")
+    parts, packed = _parquet_parts(path), sum(parquet_sizes(path))
     with _damage_reported(path, "Parquet"):
-        packed, footers = sum(part.stat().st_size for part in parts), [pq.read_metadata(part) for part in parts]
-        groups = [footer.row_group(group) for footer in footers for group in range(footer.num_row_groups)]
-        length, schema = sum(group.num_rows for group in groups), footers[0].schema.to_arrow_schema()
-        limit_size(path, max(8 * length, sum(group.total_byte_size for group in groups)), packed)
+        footers = {part: pq.read_metadata(part) for part in parts}
+        places = [(part, number) for part, footer in footers.items() for number in range(footer.num_row_groups)]
+        groups = [footers[part].row_group(number) for part, number in places]
+        edges = np.cumsum([0, *(group.num_rows for group in groups)])
+        limit_size(path, max(8 * int(edges[-1]), sum(group.total_byte_size for group in groups)), packed)
+        schema = footers[parts[0]].schema.to_arrow_schema()
         names = [name for name in schema.names if not name.startswith("__index_level_")]
+    span = wanted.team.span(int(edges[-1]))
+    first, last = np.searchsorted(edges, span.start, "right") - 1, np.searchsorted(edges, span.stop)
+    needed = {part: [n for _, n in same] for part, same in itertools.groupby(places[first:last], lambda p: p[0])}
 
     def read(position: int) -> Cells:
         name = names[position]
         with _damage_reported(path, "Parquet"):
             coded = [name] if schema.field(name).type in (pa.string(), pa.large_string()) else []
-            tables = [pq.ParquetFile(part, read_dictionary=coded).read([name]) for part in parts]
-            cells = pa.concat_tables(tables, promote_options="permissive").column(name)
-            if len(cells) != length:
+            tables = [
+                pq.ParquetFile(part, read_dictionary=coded).read_row_groups(needed[part], [name]) for part in needed
+            ]
+            cells = pa.concat_tables(tables or [schema.empty_table()], promote_options="permissive").column(name)
+            if len(cells) != edges[last] - edges[first]:
                 raise ValueError("a column has the wrong number of rows")
+            cells = cells.slice(span.start - edges[first], span.stop - span.start)
             cells.validate(full=True)
             if pa.types.is_dictionary(cells.type) and all(is_text(chunk.dictionary) for chunk in cells.chunks):
                 sizes = (pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)) for chunk in cells.chunks)
                 limit_size(path, sum(size.as_py() or 0 for size in sizes), packed)
             return plain(cells)
 
-    return Table(str(path), None if names == [*map(str, range(len(names)))] else names, len(names), length, read)
+    header = None if names == [*map(str, range(len(names)))] else names
+    return Table(str(path), header, len(names), span.stop - span.start, read, lambda row: f"row {span.start + row + 1}")
 
 
 def read_json(path: Path, text: bytearray) -> Table:

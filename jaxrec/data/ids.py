@@ -15,6 +15,7 @@ from jaxrec.data.options import ReadOptions
 from jaxrec.data.roles import ID_LISTS, Wanted
 from jaxrec.data.sources import open_table
 from jaxrec.data.table import Column, Table, as_cells, first_true, longest, shown
+from jaxrec.data.team import ALONE, Team
 from jaxrec.data.values import as_index, as_labels
 from jaxrec.errors import UserError
 
@@ -68,9 +69,12 @@ def _sorted_distinct(labels: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return ordered if is_new.all() else ordered.filter(is_new), place
 
 
-def unite(*columns: Coded) -> tuple[pd.Index, list[np.ndarray]]:
-    """The sorted ids of all the columns, and each column as int32 positions in them."""
-    ids, places = _sorted_distinct(pa.concat_arrays([column.labels for column in columns]))
+def unite(*columns: Coded, team: Team = ALONE) -> tuple[pd.Index, list[np.ndarray]]:
+    """The sorted ids of all the columns in all of `team`, and each column as int32 positions in them."""
+    labels = pa.concat_arrays([column.labels for column in columns])
+    ids, places = _sorted_distinct(labels)
+    if team.size > 1:
+        ids, places = _sorted_distinct(pa.concat_arrays([labels, team.labels(ids)]))
     start, positions = 0, []
     for codes, labels in columns:
         positions.append(places[start : start + len(labels)].take(codes))

@@ -15,10 +15,11 @@ from jaxrec.data.attributes import align, read_items
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.ids import Coded, code_pair, unite
 from jaxrec.data.options import Columns, ReadOptions, as_names
-from jaxrec.data.repeats import context_codes, latest, row_keys
+from jaxrec.data.repeats import context_codes, latest_between, row_keys
 from jaxrec.data.roles import RATINGS, Wanted, plain_name
 from jaxrec.data.sources import open_table
 from jaxrec.data.table import listed, shown
+from jaxrec.data.team import ALONE, Team
 from jaxrec.data.times import as_seconds
 from jaxrec.data.trust import clean_links, read_trust
 from jaxrec.data.values import as_categories, as_numbers, as_text, is_blank
@@ -66,15 +67,33 @@ def load(
         if trust is not None or items is not None:
             raise UserError("A Dataset cannot take more trust or items. Pass `data.to_frame()` as the ratings instead.")
         return ratings
-    settings, numeric = ReadOptions.of(columns=columns, encoding=encoding, **options), as_names(numeric)
-    rows = _read_rows(ratings, Wanted.of(RATINGS, settings, as_names(context), strict=True), numeric)
+    return load_between(ALONE, ratings, trust, items, context, numeric, columns=columns, encoding=encoding, **options)
+
+
+def load_between(
+    team: Team,
+    ratings: Any,
+    trust: Any = None,
+    items: Any = None,
+    context: Names = (),
+    numeric: Names = (),
+    **options: Any,
+) -> Dataset:
+    """`load`, with the rows shared out. For a team of several, `ratings` is Parquet and there is no `context`."""
+    settings, numeric = ReadOptions.of(**options), as_names(numeric)
+    wanted = dataclasses.replace(Wanted.of(RATINGS, settings, as_names(context), strict=True), team=team)
+    rows = team.agreed(
+        lambda: _read_rows(ratings, wanted, numeric, skip=() if team.size == 1 else ("review",)),
+        lambda rows: sorted(rows.fields),
+        f"{ratings}: some of the times are blank. Fill them in, or leave them out with --columns=timestamp=_",
+    )
     links = None if trust is None else read_trust(trust, settings)
     catalogue = None if items is None else read_items(items, numeric, settings)
     _check_numeric(numeric, [*as_names(context), *(catalogue.attributes if catalogue else ())])
 
-    user_ids, (user, *ends) = unite(rows.user, *(links[:2] if links else ()))
-    item_ids, (item, *described) = unite(rows.item, *(catalogue[:1] if catalogue else ()))
-    data, notes = Dataset(user_ids, item_ids, user, item, **rows.fields), rows.notes
+    user_ids, (user, *ends) = unite(rows.user, *(links[:2] if links else ()), team=team)
+    item_ids, (item, *described) = unite(rows.item, *(catalogue[:1] if catalogue else ()), team=team)
+    data, notes = Dataset(user_ids, item_ids, user, item, team=team, **rows.fields), rows.notes
     del rows, user, item
     if len(data) > 4_000_000:  # Arrow would keep the memory of the columns it read, where NumPy cannot use it
         pa.default_memory_pool().release_unused()
@@ -141,7 +160,7 @@ def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tupl
     fields: dict[str, Any] = {}
     for role, parse in (
         ("rating", lambda column: as_numbers(column, options.decimal)),
-        ("timestamp", lambda column: as_seconds(column, options)),
+        ("timestamp", lambda column: as_seconds(column, options, whole=wanted.team.size == 1)),
         ("review", as_text),
     ):
         if role in found and role not in skip:
@@ -174,9 +193,9 @@ def _check_numeric(numeric: tuple[str, ...], available: list[str]) -> None:
 
 def _without_repeats(data: Dataset, notes: list[str]) -> Dataset:
     pair = [(data.user, len(data.user_ids)), (data.item, len(data.item_ids))]
-    keep = latest(row_keys(pair + context_codes(data.context)), data.timestamp)
+    keep = latest_between(data.team, row_keys(pair + context_codes(data.context)), data.timestamp)
     if keep is None:
         return data
     same = "user and item" if data.context is None else "user, item and context"
-    notes.append(f"{np.count_nonzero(~keep):,} rows repeat a {same}; the latest of each is kept.")
+    notes.append(f"{data.team.total(np.count_nonzero(~keep)):,} rows repeat a {same}; the latest of each is kept.")
     return data.rows(keep)

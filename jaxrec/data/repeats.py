@@ -5,6 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from jaxrec.data.team import Team
+
+_PRIME = 1_000_003  # spreads keys evenly, whatever the number of items
+
 
 def row_keys(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
     """One integer a row, equal only for equal rows. Each column is (codes, how many codes there are)."""
@@ -47,4 +51,21 @@ def latest(keys: np.ndarray, timestamp: np.ndarray | None = None) -> np.ndarray 
     last = np.zeros(len(distinct), np.int64)
     np.maximum.at(last, group, rows)
     keep[last] = True
+    return keep
+
+
+def latest_between(team: Team, keys: np.ndarray, timestamp: np.ndarray | None) -> np.ndarray | None:
+    """`latest` over the whole team's rows. Equal keys meet in one process, which says which of them stays."""
+    if team.size == 1:
+        return latest(keys, timestamp)
+    judge = (keys % _PRIME % team.size).astype(np.uint16)
+    columns = (keys,) if timestamp is None else (keys, timestamp)
+    home, *arrived = team.deal(judge, np.full(len(keys), team.index, np.uint16), *columns)
+    verdicts = latest(*arrived)
+    if not team.total(int(verdicts is not None)):
+        return None
+    keep = np.empty(len(keys), bool)
+    (keep[np.argsort(judge, kind="stable")],) = team.deal(
+        home, np.ones(len(home), bool) if verdicts is None else verdicts
+    )
     return keep

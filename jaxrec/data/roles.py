@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from jaxrec.data.options import Columns, ReadOptions
 from jaxrec.data.table import Table, listed, shown
+from jaxrec.data.team import ALONE, Team
 from jaxrec.errors import UserError
 
 
@@ -85,6 +86,7 @@ class Wanted:
         names: the caller's name for every column, in order, or None.
         extra: context columns.
         strict: whether an extra or mapped column that is absent is a mistake.
+        team: of a Parquet table, only this process's share is read.
     """
 
     kind: Kind
@@ -93,6 +95,7 @@ class Wanted:
     names: list[str] | None
     extra: tuple[str, ...]
     strict: bool
+    team: Team = ALONE
 
     @classmethod
     def of(cls, kind: Kind, options: ReadOptions, extra: tuple[str, ...] = (), strict: bool = False) -> Self:

@@ -47,7 +47,7 @@ def _open_file(path: Path, wanted: Wanted) -> Table:
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq") or path.is_dir():
+    if formats.is_parquet(path):
         return formats.read_parquet(path, wanted)
     if suffix in (".xlsx", ".xlsm"):
         return formats.read_workbook(path, wanted)

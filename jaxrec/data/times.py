@@ -19,9 +19,12 @@ _YEAR_FIRST = r"^(\d{4})[/.年] ?(\d{1,2})[/.月] ?(\d{1,2})[.日]?"
 _HAS_YEAR_AND_MONTH = re.compile(r"^\d{4}-\d|(?=.*(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec))\D*\d+\D+\d\d", re.I)
 
 
-def as_seconds(column: Column, options: ReadOptions) -> np.ndarray:
-    """Dates and times as seconds, in UTC where no zone is given. Numbers that are neither stay as they are."""
-    cells = column.cells
+def as_seconds(column: Column, options: ReadOptions, *, whole: bool = True) -> np.ndarray:
+    """Dates and times as seconds, in UTC where no zone is given. Numbers that are neither stay as they are.
+
+    So do all numbers in a column that is not `whole`, whose other parts might be taken for another unit.
+    """
+    cells, from_numbers = column.cells, _from_numbers if whole else np.asarray
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         if cells.null_count:
             raise column.error(first_true(cells.is_null()), "the time is blank. Fill it in or remove the row.")
@@ -31,17 +34,17 @@ def as_seconds(column: Column, options: ReadOptions) -> np.ndarray:
         for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
             try:
                 cells[:1].cast(kind)
-                return as_seconds(Column(cells.cast(kind), column.where), options)
+                return as_seconds(Column(cells.cast(kind), column.where), options, whole=whole)
             except pa.ArrowInvalid:
                 continue
     elif not pa.types.is_dictionary(cells.type):
-        return _from_numbers(as_numbers(column, options.decimal))
+        return from_numbers(as_numbers(column, options.decimal))
     codes, distinct = column.distinct()
     if not is_text(distinct.cells):
-        return as_seconds(distinct, options)[codes]
+        return as_seconds(distinct, options, whole=whole)[codes]
     text = as_labels(distinct.cells)
     if re.fullmatch(r"[+-]?(\d+[.,]?\d*(e\+?\d+)?|\d{1,3}([,. \u00a0\u202f]\d{3})+)", text[0].as_py(), re.I):
-        return _from_numbers(as_numbers(distinct, options.decimal))[codes]
+        return from_numbers(as_numbers(distinct, options.decimal))[codes]
     return _parse_dates(Column(text, distinct.where), options.date_order)[codes]
 
 

@@ -149,10 +149,10 @@ def _judges(trainer: Trainer, folds: int | None) -> list[Trainer]:
     masks: list[Any] = [None]
     if folds is not None:
         fold = row_hashes(trainer.loop.data, f"tuning {trainer.loop.seed}") % np.uint64(check_count("folds", folds, 2))
-        masks = [fold == number for number in range(min(folds, len(fold)))]
+        masks = [fold == number for number in range(min(folds, trainer.loop.data.size))]
     judges = [judge for mask in masks if (judge := trainer.validating(mask)) is not None]
     if len(judges) < len(masks):
-        raise UnsuitableData(f"{len(trainer.loop.data):,} rows are too few to tune on. Use the default settings.")
+        raise UnsuitableData(f"{trainer.loop.data.size:,} rows are too few to tune on. Use the default settings.")
     return judges
 
 

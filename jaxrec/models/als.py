@@ -65,6 +65,7 @@ ALS = Model(
     score_pairs=factors.score_pairs,
     vectors=factors.vectors,
     fold_in=factors.fold_in,
+    shares_rows=True,
     space={
         "reg": Range(2.0, 60.0, log=True),
         "reg_per_rating": Range(0.0, 0.12),

@@ -33,12 +33,12 @@ def fit_biases(data: Dataset, values: np.ndarray, penalties: Any = None, ties: s
         ties: a graph Laplacian over users.
     """
     rated = sparse.coo_array((np.ones(len(data)), (data.user, data.item)), shape=(data.user_slots, data.item_slots))
-    matrices, counts = (rated, rated.T), (np.float64(data.user_counts), np.float64(data.item_counts))
+    matrices, counts = (rated, rated.T), (data.user_counts.astype(float), data.item_counts.astype(float))
     sums = [np.bincount(side, values, len(count)) for side, count in zip((data.user, data.item), counts, strict=True)]
     tied = (0.0 if ties is None else ties.diagonal(), 0.0)
     found = np.full(2, _USUAL_PENALTY) if penalties is None else np.array(penalties, float)
     centre, biases, squares = float(values.mean()), [np.zeros(len(count)) for count in counts], np.sum(values**2)
-    active = [np.float64(count + tie > 0) for count, tie in zip(counts, tied, strict=True)]
+    active = [(count + tie > 0).astype(float) for count, tie in zip(counts, tied, strict=True)]
     lengths = [np.unique_counts(count) for count in counts]
     for _ in range(_SWEEPS):
         for side in (1, 0):

@@ -35,7 +35,10 @@ class Ratings(NamedTuple):
 
 
 def mean_and_scale(data: Dataset) -> tuple[np.float32, np.float32]:
-    return np.float32(data.labels.mean()), np.float32(data.labels.std() or 1)
+    mean = data.team.total(data.labels.sum()) / data.size
+    squares = data.labels - mean
+    squares *= squares
+    return np.float32(mean), np.float32(np.sqrt(data.team.total(squares.sum()) / data.size) or 1)
 
 
 _grouped: weakref.WeakKeyDictionary[Dataset, dict[bool, Ratings]] = weakref.WeakKeyDictionary()
@@ -50,9 +53,9 @@ def group_ratings(data: Dataset, *, standardise: bool = True, also: tuple[np.nda
     if standardise not in kept:
         mean, scale = mean_and_scale(data) if standardise else (np.float32(0), np.float32(1))
         values = (data.labels.astype(np.float32) - mean) / scale
-        sides = group_both(data.user, data.item, (data.user_slots, data.item_slots), values, *also)
-        picks = np.linspace(0, len(data) - 1, _SAMPLE).astype(np.int64)
-        kept[standardise] = Ratings(*sides, mean, scale, (data.user[picks], data.item[picks], values[picks]))
+        sides = group_both(data.user, data.item, (data.user_slots, data.item_slots), values, *also, team=data.team)
+        few = data.picked(np.linspace(0, data.size - 1, _SAMPLE).astype(np.int64))
+        kept[standardise] = Ratings(*sides, mean, scale, (few.user, few.item, (np.float32(few.labels) - mean) / scale))
     return kept[standardise]
 
 
@@ -61,9 +64,8 @@ def bias_penalties(config: Settings, data: Dataset) -> np.ndarray:
     if config.bias_reg is not None:
         return np.full(2, config.bias_reg, np.float32)
     # A multiplicative hash, since every n-th row of a sorted file would sample each user unevenly.
-    count = min(len(data), _ROWS_FOR_BIAS_PENALTIES)
-    picks = np.sort(np.arange(count) * 2_654_435_761 % len(data))
-    sample = Dataset(data.user_ids, data.item_ids, data.user[picks], data.item[picks], data.labels[picks]).compact()
+    count = min(data.size, _ROWS_FOR_BIAS_PENALTIES)
+    sample = data.picked(np.sort(np.arange(count) * 2_654_435_761 % data.size)).compact()
     mean, scale = mean_and_scale(sample)
     return fit_biases(sample, (sample.labels - mean) / scale).penalties
 

@@ -43,7 +43,7 @@ class Config:
 
 
 def _prepare(config: Settings, data: Dataset, earlier: Any) -> tuple[Rows, Rows]:
-    return group_both(data.user, data.item, (data.user_slots, data.item_slots))
+    return group_both(data.user, data.item, (data.user_slots, data.item_slots), team=data.team)
 
 
 def _init(config: Settings, sides: tuple[Rows, Rows], key: Array) -> Tables:
@@ -130,6 +130,7 @@ IALS = Model(
     vectors=_vectors,
     fold_in=_fold_in,
     uses=("trust",),
+    shares_rows=True,
     settle=lambda config, data: {"trust_weight": 0.0} if data.trust is None else {},
     choices={
         "confidence": Ladder((6.0, 15.0, 40.0, 2.0, 0.7)),

@@ -25,7 +25,7 @@ _SPREAD = 0.1 * 3**0.5  # of uniform noise with a deviation of 0.1
 def blank(config: Settings, side: int) -> np.ndarray:
     """A side's row with no factors and no bias."""
     width = widened(config.rank + 2) if config.solver_steps else config.rank + 2
-    return np.float32(np.arange(width) == config.rank + 1 - side)
+    return (np.arange(width) == config.rank + 1 - side).astype(np.float32)
 
 
 def blank_table(config: Settings, side: int, counts: Array) -> Array:
@@ -67,7 +67,7 @@ def solve_side(
     Biases shrink towards their own mean, which a row with no data also gets: the typical user or item is far from
     the mean of all ratings where a few have most of them.
     """
-    rows = ratings[side]
+    rows = (ratings.by_user, ratings.by_item)[side]
     terms = _terms(config, side, rows.counts, own, bias_penalty, centres)
     return solve_rows(rows, other, rows.values[0], start=own, steps=config.solver_steps, **terms)
 

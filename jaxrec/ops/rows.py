@@ -7,12 +7,14 @@ is cut into pieces of that width.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrec.data.dataset import round_up
+from jaxrec.data.team import ALONE, Team
 from jaxrec.ops import cores
 from jaxrec.ops.sharding import device_count
 
@@ -28,7 +30,8 @@ class Rows:
     """Made by `group_rows`. A slot is a padded row, or one piece of a long row.
 
     Attributes:
-        columns: int32 (lanes, entries): the column of each entry, 0 in padding.
+        columns: int32 (lanes, entries): the column of each entry, 0 in padding. In a team of processes,
+            each has only its own run of the lanes, until they are placed on the devices.
         values: arrays like `columns`, one for each given to `group_rows`, 0 in padding.
         slot_row: int32 (lanes, slots): each slot's row; for a piece, its row's place in `long_row`.
         slot_length: int32 (lanes, slots): how many of a slot's entries are real.
@@ -98,18 +101,21 @@ def lane_count(entries: int) -> int:
     return int(np.clip(entries // _ENTRIES_FOR_A_CORE, 1, cores.count()))
 
 
-def group_rows(row: np.ndarray, column: np.ndarray, n_rows: int, *values: np.ndarray, lanes: int = 0) -> Rows:
+def group_rows(
+    row: np.ndarray, column: np.ndarray, n_rows: int, *values: np.ndarray, lanes: int = 0, team: Team = ALONE
+) -> Rows:
     """Lays out the entries (row, column), and any arrays of one value an entry, on the host.
 
     To lay out values that change during training, pass `np.arange(len(row))` and index them with the result.
     """
-    lanes = lanes or lane_count(len(row))
-    counts = np.bincount(row, minlength=n_rows).astype(np.int32)
+    counts = team.total(np.bincount(row, minlength=n_rows)).astype(np.int32)
+    entries = int(counts.sum(dtype=np.int64))
+    lanes = lanes or lane_count(entries)
     by_length = order_by(counts)[np.count_nonzero(counts == 0) :]
-    widths = _widths(counts[by_length], len(row))
+    widths = _widths(counts[by_length], entries)
     group_of = np.searchsorted(widths, counts[by_length])
     groups = [(int(widths[min(g, len(widths) - 1)]), by_length[group_of == g]) for g in np.unique(group_of)]
-    shapes = tuple((max(1, _block_entries(len(row)) // max(width, 4)), width) for width, _ in groups)
+    shapes = tuple((max(1, _block_entries(entries) // max(width, 4)), width) for width, _ in groups)
     n_long = -(-int(np.count_nonzero(counts > _LONGEST)) // lanes)
 
     plan = np.zeros((lanes, len(groups), 3), np.int32)
@@ -119,7 +125,7 @@ def group_rows(row: np.ndarray, column: np.ndarray, n_rows: int, *values: np.nda
     heights, group_widths = np.array(shapes, np.int32).reshape(-1, 2).T
     sizes = np.stack([plan[..., 2] * heights * group_widths, plan[..., 2] * heights], axis=-1)
     plan[..., :2] = np.cumsum(sizes, axis=1) - sizes
-    coarse = 1 if len(row) < _SMALL else 4
+    coarse = 1 if entries < _SMALL else 4
     n_entries, n_slots = (round_up(int(size), coarse) for size in sizes.sum(axis=1).max(axis=0))
 
     slot_row, slot_length = np.zeros((2, lanes, n_slots), np.int32)
@@ -143,21 +149,42 @@ def group_rows(row: np.ndarray, column: np.ndarray, n_rows: int, *values: np.nda
                 slot_row[lane, slots] = mine
             position[mine] = lane * (n_slots + long_row.shape[1]) + slots
 
+    own_lanes = lanes // team.size
+    laid = _lay_out(team, (own_lanes, n_entries), first_entry, counts, row, column, *values)
+    return Rows(laid[0], laid[1:], slot_row, slot_length, plan, long_row, position, np.float32(counts), shapes)
+
+
+def _lay_out(
+    team: Team,
+    shape: tuple[int, int],
+    first_entry: np.ndarray,
+    counts: np.ndarray,
+    row: np.ndarray,
+    *arrays: np.ndarray,
+) -> tuple[np.ndarray, ...]:
+    """This process's lanes of each array, where each row's entries start at its `first_entry` among all the lanes."""
+    size = shape[0] * shape[1]
+    if team.size > 1:
+        holder, first_entry = np.divmod(first_entry, size)
+        row, *dealt = team.deal(holder.astype(np.uint16)[row], row, *arrays)
+        arrays, counts = tuple(dealt), counts * (holder == team.index)
     place = np.empty(len(row), first_entry.dtype)
     place[order_by(row)] = spans(first_entry, counts)
 
-    def lay_out(array: np.ndarray) -> np.ndarray:
-        flat = np.zeros(lanes * n_entries, np.int32 if array.dtype.kind in "iu" else np.float32)
+    def spread(array: np.ndarray) -> np.ndarray:
+        flat = np.zeros(size, np.int32 if array.dtype.kind in "iu" else np.float32)
         flat[place] = array
-        return flat.reshape(lanes, n_entries)
+        return flat.reshape(shape)
 
-    laid = tuple(map(lay_out, values))
-    return Rows(lay_out(column), laid, slot_row, slot_length, plan, long_row, position, np.float32(counts), shapes)
+    return tuple(map(spread, arrays))
 
 
-def group_both(row: np.ndarray, column: np.ndarray, shape: tuple[int, int], *values: np.ndarray) -> tuple[Rows, Rows]:
+def group_both(
+    row: np.ndarray, column: np.ndarray, shape: tuple[int, int], *values: np.ndarray, team: Team = ALONE
+) -> tuple[Rows, Rows]:
     """The matrix and its transpose."""
     lanes = lane_count(len(row))
     sides = [(row, column, shape[0]), (column, row, shape[1])]
-    by_row, by_column = cores.each(lambda side: group_rows(*side, *values, lanes=lanes), sides)
+    each: Callable[..., Any] = cores.each if team.size == 1 else map  # a team's messages must keep their order
+    by_row, by_column = each(lambda side: group_rows(*side, *values, lanes=lanes, team=team), sides)
     return by_row, by_column

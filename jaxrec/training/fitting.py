@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from jaxrec.data.features import item_features
-from jaxrec.data.loading import load
+from jaxrec.data.scanning import Scan, read_share
+from jaxrec.data.team import ALONE
 from jaxrec.errors import UserError
 from jaxrec.files import PathLike
 from jaxrec.models import registry
 from jaxrec.models.config import Settings, configure
 from jaxrec.models.contract import Model
 from jaxrec.ops import metrics
-from jaxrec.training import preparing, runtime
+from jaxrec.terminal import harmless
+from jaxrec.training import cluster, preparing, runtime
 from jaxrec.training.fitted import Fitted
 from jaxrec.training.loop import Loop
 from jaxrec.training.scoring import Scorer
@@ -43,7 +45,7 @@ def fit(
 
     Args:
         model: a name from `list_models`, or a `Model`.
-        data: a `Dataset`, or a table that `load` takes.
+        data: a `Dataset`, a table that `load` takes, or what `scan` gives.
         seed: the same seed gives the same bits on CPU.
         task: "rating", "click" or "ranking". The default follows the data.
         preset: "paper" for the method as published.
@@ -64,8 +66,10 @@ def fit(
         folder=checkpoint,
         progress=progress,
     )
+    rows, team = trainer.loop.data.size, trainer.loop.data.team
     if progress:
-        print(f"Fitting {trainer.model.name} for {trainer.task} on {len(trainer.loop.data):,} rows.", file=sys.stderr)
+        share = f", of which this process holds {len(trainer.loop.data):,}" * (team.size > 1)
+        print(f"Fitting {trainer.model.name} for {trainer.task} on {rows:,} rows{share}.", file=sys.stderr)
     validating = trainer.validating() if wants_validation(trainer.model, config, trainer.task) else None
     trial = None if validating is None else validating.choose(config)._replace(params={})
     del validating  # its rows and stages would otherwise stay in memory through the second run
@@ -93,12 +97,13 @@ def make_trainer(
     model = model if isinstance(model, Model) else registry.get(model)
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise UserError(f"seed must be a whole number, 0 or more, not {seed!r}.")
-    data = load(data)
+    mesh, unread = runtime.mesh_of(devices), isinstance(data, Scan)
+    data = read_share(data, cluster.team_of(mesh) if model.shares_rows else ALONE)
+    for note in data.notes if unread and progress else ():
+        print(harmless(note), file=sys.stderr)
     task = preparing.choose_task(model, data, task)
     config = preparing.choose_config(model, task, preset, settings)
-    loop = Loop(
-        model.name, preparing.training_data(model, config, task, data), int(seed), runtime.mesh_of(devices), progress
-    )
+    loop = Loop(model.name, preparing.training_data(model, config, task, data), int(seed), mesh, progress)
     if model.settle is not None:
         config = configure(config, model.settle(Settings.of(config, task), loop.data))
     return Trainer(model, task, loop, None if folder is None else Path(folder)), config
@@ -111,7 +116,7 @@ def finish(trainer: Trainer, run: Run, trial: Run | None, started: float) -> Fit
     scorer = Scorer.of(model, Settings.of(run.config, trainer.task), run.params, data, for_fold_in=folds_in)
     report = {
         "seed": trainer.loop.seed,
-        "rows": len(data),
+        "rows": data.size,
         "validation": {} if trial is None else {metrics.MAIN[trainer.task]: trial.value},
         "stopped_at": run.stops,
         "curve": (trial or run).curve,

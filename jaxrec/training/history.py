@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from jaxrec.data.team import ALONE, Team
 from jaxrec.ops.rows import order_by, spans
 
 
@@ -22,9 +23,14 @@ class History:
     added: Mapping[str, np.ndarray]
 
     @classmethod
-    def of(cls, user: np.ndarray, counts: np.ndarray, columns: Mapping[str, np.ndarray]) -> Self:
-        order = order_by(user)
-        return cls.packed(counts, {name: column.take(order, axis=0) for name, column in columns.items()})
+    def of(cls, user: np.ndarray, counts: np.ndarray, columns: Mapping[str, np.ndarray], team: Team = ALONE) -> Self:
+        """For a team, each process sorts a run of the users, and all keep the result on disk."""
+        if team.size > 1:
+            sorter = ((np.cumsum(counts) - counts) * team.size // (counts.sum() + 1)).astype(np.uint16)
+            user, *dealt = team.deal(sorter[user], user, *columns.values())
+            columns = dict(zip(columns, dealt, strict=True))
+        order, keep = order_by(user), team.gather_on_disk if team.size > 1 else np.asarray
+        return cls.packed(counts, {name: keep(column.take(order, axis=0)) for name, column in columns.items()})
 
     @classmethod
     def packed(cls, length: np.ndarray, columns: Mapping[str, np.ndarray]) -> Self:
@@ -40,6 +46,11 @@ class History:
         """Every column for each of `users`, end to end."""
         positions = spans(self.start[users], self.length[users])
         return {name: self._take(name, positions) for name in self.columns}
+
+    def all_rows(self) -> Mapping[str, np.ndarray]:
+        """`rows` of every user, with no copy if nobody has been folded in."""
+        untouched = not len(self.added["item"]) and self.length.sum() == len(self.columns["item"])
+        return self.columns if untouched else self.rows(np.arange(len(self.length)))
 
     def replacing(self, users: np.ndarray, length: np.ndarray, columns: Mapping[str, np.ndarray], slots: int) -> Self:
         """A history of `slots` users in which `users` have these rows."""

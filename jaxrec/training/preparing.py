@@ -23,7 +23,7 @@ _HOW_TO_GIVE = {
 
 def choose_task(model: Model, data: Dataset, task: str | None) -> str:
     """`task`, or else the data's own if the model supports it, or else one that the model does."""
-    if not len(data):
+    if not data.size:
         raise UserError(f"{data.name} has no rows to learn from.")
     if task is not None and task not in TASKS:
         raise UserError(f"There is no task {task!r}. {suggest(task, TASKS)}")

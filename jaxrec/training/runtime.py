@@ -72,16 +72,17 @@ def place(tree: Any, mesh: Mesh | None) -> Any:
     if mesh is None:
         return jax.device_put(tree)
 
-    def put(value: Any, spec: PartitionSpec) -> jax.Array:
+    def put(value: Any, spec: PartitionSpec, lanes: int = 0) -> jax.Array:
         if isinstance(value, jax.Array) and value.sharding.device_set == set(mesh.devices.flat):
             return value
         array = np.asarray(value)
         array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-        return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)
+        shape = (lanes, *array.shape[1:]) if lanes else array.shape  # a process may have only its own lanes
+        return jax.make_array_from_process_local_data(NamedSharding(mesh, spec), array, shape)
 
     def put_node(node: Any) -> Any:
         if isinstance(node, Rows) and len(node.plan) % mesh.size == 0:
-            split = functools.partial(put, spec=PartitionSpec(AXIS))
+            split = functools.partial(put, spec=PartitionSpec(AXIS), lanes=len(node.plan))
             node = dataclasses.replace(node, **{name: jax.tree.map(split, getattr(node, name)) for name in LANE_FIELDS})
         return jax.tree.map(functools.partial(put, spec=PartitionSpec()), node)
 

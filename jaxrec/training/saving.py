@@ -46,7 +46,7 @@ def save(
         "params": scorer.params,
         "popularity": scorer.popularity,
         "history_length": history.length,
-        "history": history.rows(np.arange(len(history.length))),
+        "history": history.all_rows(),
         "links": {} if links is None else links._asdict(),
         "folded": folded,
     }

@@ -64,17 +64,9 @@ class Scorer:
             columns["rating"] = data.labels.astype(np.float32)
             columns |= {} if data.timestamp is None else {"day": rows.day}
             columns |= {name: getattr(rows, name) for name in ("context_index", "context_value") if coder.fields}
-        scale = (float(data.labels.min()), float(data.labels.max()))
-        history = History.of(data.user, data.user_counts, columns)
-        return cls(
-            model,
-            config,
-            jax.device_put(params),
-            scale,
-            (data.item_counts / len(data)).astype(np.float32),
-            history,
-            coder,
-        )
+        history = History.of(data.user, data.user_counts, columns, data.team)
+        popularity = (data.item_counts / data.size).astype(np.float32)
+        return cls(model, config, jax.device_put(params), data.scale, popularity, history, coder)
 
     @property
     def unknown_user(self) -> int:

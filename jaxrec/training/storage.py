@@ -9,7 +9,7 @@ import json
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -22,6 +22,17 @@ FORMAT = 1
 _DIGEST_BYTES = 32
 _HEADER = "header"
 Tree = dict[str, Any]
+
+
+class _Hashed:
+    """Hashes what it passes on, so that an archive is never whole in memory."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.digest, self.flush, self._stream = hashlib.sha256(), stream.flush, stream
+
+    def write(self, chunk: bytes) -> int:
+        self.digest.update(chunk)
+        return self._stream.write(chunk)
 
 
 def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
@@ -46,14 +57,13 @@ def write(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[
     """Writes JSON-ready `header` and a nested dict of `arrays`. The same contents give the same bytes."""
     about = {"kind": kind, "format": FORMAT, "version": VERSION, "outline": _outline(arrays)}
     text = json.dumps({**header, **about}).encode()
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, array in {_HEADER: np.frombuffer(text, np.uint8), **_flatten(arrays)}.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
     with atomic_write(path) as stream:
-        stream.write(buffer.getbuffer())
-        stream.write(hashlib.sha256(buffer.getbuffer()).digest())
+        hashed: Any = _Hashed(stream)
+        with zipfile.ZipFile(hashed, "w") as archive:
+            for name, array in {_HEADER: np.frombuffer(text, np.uint8), **_flatten(arrays)}.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+        stream.write(hashed.digest.digest())
 
 
 def read(path: PathLike, kind: str) -> tuple[Tree, Tree]:

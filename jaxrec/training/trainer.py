@@ -89,12 +89,12 @@ class Trainer:
 
     def validation_mask(self) -> np.ndarray:
         data = self.loop.data
-        return holdout_mask(data, min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(data)), self.loop.seed)
+        return holdout_mask(data, min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / data.size), self.loop.seed)
 
     def validating(self, held: np.ndarray | None = None) -> Self | None:
         """A trainer on most of these rows that measures itself on the rest, `held`, or None if there are too few."""
         data, held = self.loop.data, self.validation_mask() if held is None else held
-        kept, held_out = data.rows(~held), data.rows(held)
+        kept, held_out = data.rows(~held), data.rows(held).whole()
         if self.task == "ranking":
             held_out = _of_some_users(held_out.rows(kept.user_counts[held_out.user] > 0), _USERS_TO_CHOOSE)
         if len(held_out) < _FEWEST_VALIDATION_ROWS:

@@ -25,11 +25,13 @@ from jaxrec.ops.rows import Rows  # noqa: E402
 from jaxrec.training import checkpoints, loop  # noqa: E402
 
 data, epochs, shares = demo(users=100, items=90, rows=2400, seed=0), [], []
-run_epoch = loop.Loop._epoch
+run_epoch, held = loop.Loop._epoch, []
+source = jaxrec.scan(Path(folder) / "ratings.parquet") if cluster else data
 
 
 def watched(self, stage, config, inputs, *rest):
     epochs.append(rest[-1])
+    held.append(len(self.data) / len(data))
     if [str(len(epochs))] == cluster[2:]:
         os.kill(os.getpid(), signal.SIGKILL)
     for rows in jax.tree.leaves(inputs, is_leaf=lambda node: isinstance(node, Rows)):
@@ -45,6 +47,6 @@ for name in names.split(","):
         {"patience": 0} if hasattr(registry.get(name).config, "patience") else {}
     )
     shares.clear()
-    model = jaxrec.fit(name, data, devices="all", checkpoint=folder, **settings)
-    result = {"prediction": model.predict(data).prediction, "epochs": epochs, "shares": shares}
+    model = jaxrec.fit(name, source, devices="all", checkpoint=folder, **settings)
+    result = {"prediction": model.predict(data).prediction, "epochs": epochs, "shares": shares, "held": held}
     np.savez(Path(folder) / f"{name}-{jax.process_index()}", **result)

@@ -1,3 +1,4 @@
+import os
 import signal
 import socket
 import subprocess
@@ -28,31 +29,60 @@ def test_four_devices_match_one(tiny, tmp_path):
 
 
 @pytest.fixture
-def launch(tmp_path):
+def launch(tiny, tmp_path):
+    """Starts two processes with what Slurm would tell them, given each one's command for a port and its number."""
+    tiny.to_frame().to_parquet(tmp_path / "ratings.parquet", row_group_size=500)
     started = []
 
-    def both(*second_extra):
+    def both(command):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = str(probe.getsockname()[1])
-        started.extend(
-            subprocess.Popen([*SCRIPT, tmp_path, "als", port, *own]) for own in (["0"], ["1", *second_extra])
-        )
+        job = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2", "JAX_PLATFORMS": "cpu"}
+        job |= dict.fromkeys(("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"), f"127.0.0.1:{port}")
+        for number in "01":
+            env = os.environ | job | {"SLURM_PROCID": number, "SLURM_LOCALID": number}
+            started.append(subprocess.Popen(command(port, number), env=env, stderr=subprocess.PIPE, text=True))
         return started[-2:]
 
     yield both
     for process in started:
         process.kill()
-        process.wait()
+        process.communicate()
+
+
+def finished(processes):
+    messages = [process.communicate(timeout=300)[1] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], messages
+    return messages
 
 
 def test_two_processes_resume_after_one_is_killed(tiny, tmp_path, launch):
-    first, second = launch("4")
+    def script(port, number):
+        return [*SCRIPT, tmp_path, "als", port, number]
+
+    first, second = launch(lambda port, number: script(port, number) + ["4"] * int(number))
     assert second.wait(timeout=300) == -signal.SIGKILL
     first.kill()  # as a scheduler does once a task fails
     first.wait()
-    assert [process.wait(timeout=300) for process in launch()] == [0, 0]
+    finished(launch(script))
     for process in (0, 1):
         found = np.load(tmp_path / f"als-{process}.npz")
         assert found["epochs"].tolist() in ([4, 5, 6], [3, 4, 5, 6])  # the kill may land while epoch 3 is being saved
-        assert set(found["shares"]) == {1 / 2}
+        assert set(found["shares"]) == set(found["held"]) == {1 / 2}
         np.testing.assert_allclose(found["prediction"], on_one_device("als", tiny), atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("nn-mf-tr", {}), ("ials", {"reg": None, "epochs": 3})])
+def test_a_distributed_command_saves_the_model_of_one_process(tiny, tmp_path, launch, name, settings):
+    tiny.trust_frame().to_csv(tmp_path / "trust.csv", index=False)
+    files = {"ratings": "ratings.parquet", "trust": "trust.csv", "out": "model"}
+    flags = [f"--{flag}={tmp_path / file}" for flag, file in files.items()]
+    flags += [f"--model={name}", *(f"--set={key}={value}" for key, value in settings.items())]
+    for message in finished(launch(lambda *_: [sys.executable, "-m", "jaxrec", "train", "--distributed", *flags])):
+        assert f"on {len(tiny):,} rows, of which this process holds {len(tiny) // 2:,}." in message
+
+    shared, alone = jaxrec.restore(tmp_path / "model"), jaxrec.fit(name, tiny, **settings)
+    assert shared.config == alone.config
+    np.testing.assert_allclose(shared.predict(tiny).prediction, alone.predict(tiny).prediction, atol=2e-3)
+    for column, values in alone.scorer.history.columns.items():
+        np.testing.assert_array_equal(shared.scorer.history.columns[column], values)

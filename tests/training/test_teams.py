@@ -1,0 +1,172 @@
+"""Rows shared among processes, played here by threads, against the same rows in one process."""
+
+import contextlib
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import jaxrec
+from jaxrec.data import team as teams
+from jaxrec.data.scanning import read_share
+from jaxrec.models import factors
+from jaxrec.ops.rows import group_rows
+from jaxrec.training.history import History
+
+
+@pytest.fixture(autouse=True)
+def no_lock_between_members(monkeypatch):
+    """Before Python 3.12, all threads share one lock for each cached property. Processes do not."""
+    for attribute in vars(jaxrec.Dataset).values():
+        if hasattr(attribute, "lock"):
+            monkeypatch.setattr(attribute, "lock", contextlib.nullcontext())
+
+
+def between(size, work):
+    """`work(team)` for each member of a team."""
+    mail = [[queue.Queue() for _ in range(size)] for _ in range(size)]
+
+    def member(index):
+        def swap(outgoing):
+            for box, message in zip(mail[index], outgoing, strict=True):
+                box.put(message.copy())
+            return [boxes[index].get(timeout=5) for boxes in mail]
+
+        return work(teams.Team(index, size, swap))
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(member, range(size)))
+
+
+def refusals(size, source_for):
+    def work(team):
+        with pytest.raises(jaxrec.UserError) as refusal:
+            read_share(source_for(team), team)
+        return str(refusal.value)
+
+    return set(between(size, work))
+
+
+@pytest.fixture
+def ratings():
+    """Many repeats, and times of which one stretch looks like a spreadsheet's days."""
+    rng, count = np.random.default_rng(0), 900
+    user = np.char.add("ü", np.sort(rng.integers(60, size=count))[np.arange(count) * 7 % count].astype(str))
+    user[-20:] = "late"
+    times = np.concatenate([rng.integers(70_000, 70_003, 450), rng.integers(30_000, 30_003, 450)])
+    columns = {"user": user, "item": rng.integers(25, size=count), "rating": rng.integers(1, 6, count)}
+    return pd.DataFrame(columns | {"timestamp": times})
+
+
+@pytest.mark.parametrize("size", [2, 5])
+@pytest.mark.parametrize("form", ["file", "folder", "untimed", "csv"])
+def test_the_shares_add_up_to_what_one_process_loads(ratings, tmp_path, size, form):
+    path = tmp_path / {"folder": "parts", "csv": "ratings.csv"}.get(form, "ratings.parquet")
+    if form == "folder":
+        path.mkdir()
+        for number, (first, last) in enumerate([(0, 0), (0, 500), (500, 501), (501, 900)]):
+            ratings[first:last].to_parquet(path / f"{number}.parquet", row_group_size=200)
+    elif form == "csv":
+        ratings.to_csv(path, index=False)
+    else:
+        ratings.iloc[:, : 3 if form == "untimed" else 4].to_parquet(path, row_group_size=70)
+    trust = pd.DataFrame({"truster": ["late", "outsider"], "trustee": ["ü3", "late"]})
+    alone = jaxrec.load(path, trust=trust)
+    assert len(alone) < len(ratings)
+
+    def work(team):
+        share = read_share(jaxrec.scan(path, trust=trust), team)
+        return share, share.whole(), share.user_counts, (share.size, share.task, share.scale, share.notes)
+
+    for share, whole, user_counts, facts in between(size, work):
+        assert len(share) <= len(ratings) / size
+        pd.testing.assert_frame_equal(whole.to_frame(), alone.replace(timestamp=None).to_frame())
+        pd.testing.assert_frame_equal(share.trust_frame(), alone.trust_frame())
+        np.testing.assert_array_equal(user_counts, alone.user_counts)
+        assert facts == (len(alone), alone.task, alone.scale, alone.notes)
+
+
+def test_a_process_reads_only_the_row_groups_of_its_share(ratings, tmp_path, monkeypatch):
+    ratings.to_parquet(tmp_path / "ratings.parquet", row_group_size=100)
+    asked, read = set(), pq.ParquetFile.read_row_groups
+    monkeypatch.setattr(
+        pq.ParquetFile,
+        "read_row_groups",
+        lambda file, groups, names: asked.add(tuple(groups)) or read(file, groups, names),
+    )
+    between(2, lambda team: read_share(tmp_path / "ratings.parquet", team))
+    assert asked == {(0, 1, 2, 3, 4), (4, 5, 6, 7, 8)}
+
+
+def test_a_share_that_loses_every_row_still_takes_part(tmp_path):
+    pd.DataFrame({"user": [1, 2, 1, 2], "item": 7, "rating": [5, 5, 0, 1]}).to_parquet(tmp_path / "ratings.parquet")
+
+    def work(team):
+        share = read_share(tmp_path / "ratings.parquet", team)
+        return len(share), share.task, factors.mean_and_scale(share)
+
+    assert between(2, work) == [(0, "click", (0.5, 0.5)), (2, "click", (0.5, 0.5))]
+
+
+def test_a_mistake_in_one_share_stops_every_process(ratings, tmp_path):
+    path = tmp_path / "ratings.parquet"
+    ratings.assign(rating=ratings.rating.where(ratings.index != 800)).to_parquet(path)
+    (message,) = refusals(3, lambda team: path)
+    assert "row 801, column 'rating'" in message
+
+    ratings.assign(timestamp=ratings.timestamp.where(ratings.index < 450)).to_parquet(path)
+    (message,) = refusals(2, lambda team: path)
+    assert "times are blank" in message
+
+    ratings[:2].to_parquet(path)
+    assert refusals(3, lambda team: path) == {"3 processes cannot share 2 rows. Use one process."}
+
+
+def test_processes_with_different_data_are_refused(ratings, tmp_path):
+    halves = [ratings[:400], ratings[400:]]
+    for number, half in enumerate(halves):
+        half.to_parquet(tmp_path / f"{number}.parquet")
+    for source_for in (lambda team: tmp_path / f"{team.index}.parquet", lambda team: halves[team.index]):
+        (message,) = refusals(2, source_for)
+        assert "different data" in message
+
+
+@pytest.mark.parametrize(("size", "lanes"), [(3, 3), (2, 4)])
+def test_each_process_lays_out_its_own_lanes(size, lanes):
+    rng = np.random.default_rng(0)
+    row = np.where(rng.random(9000) < 0.5, 3, rng.zipf(1.5, 9000) % 300).astype(np.int32)  # row 3 is cut into pieces
+    column, value = rng.integers(500, size=len(row), dtype=np.int32), rng.normal(size=len(row))
+    alone = group_rows(row, column, 310, value, lanes=lanes)
+
+    def work(team):
+        own = team.span(len(row))
+        return group_rows(row[own], column[own], 310, value[own], lanes=lanes, team=team)
+
+    for index, rows in enumerate(between(size, work)):
+        own = slice(index * lanes // size, (index + 1) * lanes // size)
+        for found, expected in zip(jax.tree.leaves(rows), jax.tree.leaves(alone), strict=True):
+            np.testing.assert_array_equal(found, expected[own] if expected.shape == alone.columns.shape else expected)
+
+
+def test_every_process_keeps_the_whole_history_on_disk(tiny, monkeypatch):
+    monkeypatch.setattr(teams, "_ROWS_TO_DISK_AT_ONCE", 500)
+
+    def history(team):
+        share = read_share(tiny, team)
+        return History.of(share.user, share.user_counts, {"item": share.item, "rating": share.labels}, team)
+
+    users = np.arange(len(tiny.user_ids))
+    for shared in between(3, history):
+        assert isinstance(shared.columns["item"].base, np.memmap)
+        for name, values in history(teams.ALONE).rows(users).items():
+            np.testing.assert_array_equal(shared.rows(users)[name], values)
+
+
+def test_one_process_fits_a_scan_as_it_does_the_loaded_data(ratings, capsys):
+    scanned = jaxrec.fit("bias", jaxrec.scan(ratings.rename(columns={"user": "who"}), columns={"user": "who"}))
+    assert "the latest of each is kept" in capsys.readouterr().err
+    pd.testing.assert_frame_equal(scanned.predict(ratings), jaxrec.fit("bias", ratings).predict(ratings))
