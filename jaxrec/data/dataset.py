@@ -152,6 +152,10 @@ class Dataset:
             digest = hashlib.blake2b(self.team.gather(np.frombuffer(digest.digest(), np.uint8)).data, digest_size=16)
         return digest.hexdigest()
 
+    def mean(self, values: np.ndarray) -> float:
+        """Over the team's rows, of one value for each of this process's."""
+        return float(self.team.total(values.sum(dtype=np.float64)) / self.size)
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, such as `data.replace(trust=None)`."""
         return dataclasses.replace(self, **changes)
@@ -167,15 +171,18 @@ class Dataset:
         return self.replace(**changes)
 
     def picked(self, positions: np.ndarray) -> Self:
-        """The user, item and rating at sorted `positions` among the team's rows, whole in every process."""
+        """The rows at sorted `positions` among the team's, in every process, with no links or attributes."""
         first = self.team.gather(len(self))[: self.team.index].sum()
         own = positions[(positions >= first) & (positions < first + len(self))] - first
-        user, item, labels = (self.team.gather(column[own]) for column in (self.user, self.item, self.labels))
-        return type(self)(self.user_ids, self.item_ids, user, item, labels)
+        return self.rows(own).replace(trust=None, items=None).whole()
 
     def whole(self) -> Self:
-        """Every process's rows, in each of them."""
-        return self if self.team.size == 1 else self.picked(np.arange(self.size))
+        """Every process's rows, in each of them. Only their users, items and ratings travel."""
+        if self.team.size == 1:
+            return self
+        names = ("user", "item") if self.rating is None else ("user", "item", "rating")
+        columns = {name: self.team.gather(getattr(self, name)) for name in names}
+        return self.replace(team=ALONE, timestamp=None, review=None, context=None, **columns)
 
     def compact(self) -> Self:
         """Drops the ids that nothing mentions, so that no trace of removed rows is left."""

@@ -26,6 +26,11 @@ class Team:
     size: int = 1
     swap: Callable[[list[np.ndarray]], list[np.ndarray]] = list
 
+    @property
+    def is_last(self) -> bool:
+        """The last process adds any entries that every process knows, such as links, so that they count once."""
+        return self.index == self.size - 1
+
     def span(self, rows: int) -> slice:
         """This process's even share of so many rows."""
         if 0 < rows < self.size:

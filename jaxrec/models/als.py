@@ -15,7 +15,7 @@ from jax import Array
 from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors, paired
 from jaxrec.models.config import Range, Settings, bounded
-from jaxrec.models.contract import Info, Model, Params, Stage
+from jaxrec.models.contract import Info, Model, Params, Stage, always
 from jaxrec.models.paired import ITEMS, USERS
 
 Tables = tuple[Array, Array]
@@ -65,7 +65,7 @@ ALS = Model(
     score_pairs=factors.score_pairs,
     vectors=factors.vectors,
     fold_in=factors.fold_in,
-    shares_rows=True,
+    shares_rows=always,
     space={
         "reg": Range(2.0, 60.0, log=True),
         "reg_per_rating": Range(0.0, 0.12),

@@ -32,18 +32,22 @@ def fit_biases(data: Dataset, values: np.ndarray, penalties: Any = None, ties: s
         penalties: the users' and the items', or None to estimate them.
         ties: a graph Laplacian over users.
     """
+    total, rows = data.team.total, data.size
     rated = sparse.coo_array((np.ones(len(data)), (data.user, data.item)), shape=(data.user_slots, data.item_slots))
     matrices, counts = (rated, rated.T), (data.user_counts.astype(float), data.item_counts.astype(float))
-    sums = [np.bincount(side, values, len(count)) for side, count in zip((data.user, data.item), counts, strict=True)]
+    sums = [
+        total(np.bincount(side, values, len(n)).astype(float))
+        for side, n in zip((data.user, data.item), counts, strict=True)
+    ]
     tied = (0.0 if ties is None else ties.diagonal(), 0.0)
     found = np.full(2, _USUAL_PENALTY) if penalties is None else np.array(penalties, float)
-    centre, biases, squares = float(values.mean()), [np.zeros(len(count)) for count in counts], np.sum(values**2)
+    centre, biases, squares = data.mean(values), [np.zeros(len(count)) for count in counts], total(np.sum(values**2))
     active = [(count + tie > 0).astype(float) for count, tie in zip(counts, tied, strict=True)]
     lengths = [np.unique_counts(count) for count in counts]
     for _ in range(_SWEEPS):
         for side in (1, 0):
             pull = 0 if ties is None or side else tied[0] * biases[0] - ties @ biases[0]
-            left = sums[side] - centre * counts[side] - matrices[side] @ biases[1 - side]
+            left = sums[side] - centre * counts[side] - total(matrices[side] @ biases[1 - side])
             biases[side] = (left + pull) / (counts[side] + found[side] + tied[side])
             # Moving a side's mean into the centre changes no prediction and lowers the penalty.
             shift = biases[side].sum() / active[side].sum()
@@ -53,7 +57,7 @@ def fit_biases(data: Dataset, values: np.ndarray, penalties: Any = None, ties: s
             sizes = np.array([np.einsum("i,i", bias, bias) for bias in biases])
             fitted = np.array([np.sum(ids * n / (n + reg)) for (n, ids), reg in zip(lengths, found, strict=True)])
             explained = centre * sums[0].sum() + sum(np.einsum("i,i", *pair) for pair in zip(biases, sums, strict=True))
-            noise = max(squares - explained - found @ sizes, 1e-9) / max(len(data) - fitted.sum(), 1)
+            noise = max(squares - explained - found @ sizes, 1e-9) / max(rows - fitted.sum(), 1)
             estimate = (fitted + _USUAL_WORTH) / (sizes / noise + _USUAL_WORTH / _USUAL_PENALTY)
             found = np.clip(estimate, *_PENALTY_BOUNDS)
     return Biases(np.float32(centre), *(each.astype(np.float32) for each in (*biases, found)))

@@ -106,6 +106,10 @@ class Stage:
     threaded: bool = False
 
 
+def always(config: Settings) -> bool:
+    return True
+
+
 def normal_reach(config: Any, params: Any, share: float) -> float:
     return statistics.NormalDist().inv_cdf((1 + share) / 2)
 
@@ -143,7 +147,8 @@ class Model:
         choices: for each field that may be None, the values that validation rows choose among. The first is the
             starting point, and is used where there are too few rows to validate. A `Ladder` tries fewer of them.
         space: what `tune` searches: a `Range` or a sequence of values for each field.
-        shares_rows: whether its stages can work from one process's share of the rows, through `data.team`.
+        shares_rows: `(config) -> whether` its stages can work from one process's share of the rows, through
+            `data.team`. Without it, every process is given all the rows.
     """
 
     name: str
@@ -167,4 +172,4 @@ class Model:
     settle: Callable[[Settings, Dataset], Mapping[str, Any]] | None = None
     choices: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     space: Mapping[str, Range | Sequence[Any]] = dataclasses.field(default_factory=dict)
-    shares_rows: bool = False
+    shares_rows: Callable[[Settings], bool] | None = None

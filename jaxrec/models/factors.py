@@ -35,10 +35,8 @@ class Ratings(NamedTuple):
 
 
 def mean_and_scale(data: Dataset) -> tuple[np.float32, np.float32]:
-    mean = data.team.total(data.labels.sum()) / data.size
-    squares = data.labels - mean
-    squares *= squares
-    return np.float32(mean), np.float32(np.sqrt(data.team.total(squares.sum()) / data.size) or 1)
+    mean = data.mean(data.labels)
+    return np.float32(mean), np.float32(data.mean((data.labels - mean) ** 2) ** 0.5 or 1)
 
 
 _grouped: weakref.WeakKeyDictionary[Dataset, dict[bool, Ratings]] = weakref.WeakKeyDictionary()

@@ -20,7 +20,7 @@ from scipy import sparse
 from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors
 from jaxrec.models.config import Ladder, Range, Settings, bounded
-from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage
+from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage, always
 from jaxrec.ops.ridge import product
 from jaxrec.ops.rows import Rows, group_both
 from jaxrec.ops.solve import solve_rows
@@ -130,7 +130,7 @@ IALS = Model(
     vectors=_vectors,
     fold_in=_fold_in,
     uses=("trust",),
-    shares_rows=True,
+    shares_rows=always,
     settle=lambda config, data: {"trust_weight": 0.0} if data.trust is None else {},
     choices={
         "confidence": Ladder((6.0, 15.0, 40.0, 2.0, 0.7)),

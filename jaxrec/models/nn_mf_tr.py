@@ -21,7 +21,7 @@ from jax import Array
 from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors, paired
 from jaxrec.models.config import Range, Settings, bounded
-from jaxrec.models.contract import Info, Model, Newcomers, Params, Stage
+from jaxrec.models.contract import Info, Model, Newcomers, Params, Stage, always
 from jaxrec.models.paired import ITEMS, USERS
 from jaxrec.ops import laplacian, noise
 from jaxrec.ops.laplacian import Graph
@@ -168,7 +168,7 @@ NN_MF_TR = Model(
     fold_in=_fold_in,
     uses=("trust",),
     needs=("trust",),
-    shares_rows=True,
+    shares_rows=always,
     presets={
         "paper": {
             "epochs": 5,

@@ -11,7 +11,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors
 from jaxrec.models.biases import fit_biases
 from jaxrec.models.config import Range, Settings, bounded
-from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage
+from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage, always
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +46,11 @@ def fold_in_bias(config: Settings, params: Params, newcomers: Newcomers) -> dict
 
 
 def _fit_mean(config: Settings, data: Dataset, earlier: Any) -> Params:
-    return {"users": {}, "scores": np.full(data.item_slots, data.labels.mean(), np.float32)}
+    return {"users": {}, "scores": np.full(data.item_slots, data.mean(data.labels), np.float32)}
 
 
 def _fit_popular(config: Settings, data: Dataset, earlier: Any) -> Params:
-    return {"users": {}, "scores": np.float32(data.item_counts / len(data))}
+    return {"users": {}, "scores": np.float32(data.item_counts / data.size)}
 
 
 def _score_item(config: Settings, params: Params, query: Query) -> Array:
@@ -74,6 +74,7 @@ MEAN = Model(
     score_pairs=_score_item,
     score_items=_score_all_items,
     fold_in=_nothing_to_learn,
+    shares_rows=always,
 )
 POPULAR = dataclasses.replace(
     MEAN,
@@ -90,6 +91,7 @@ BIAS = Model(
     stages=(Stage("biases", lambda config, data, earlier: bias_params(data, config.reg)),),
     score_pairs=_score_bias,
     fold_in=fold_in_bias,
+    shares_rows=always,
     space={"reg": Range(0.5, 50.0, log=True)},
 )
 MODELS = (MEAN, BIAS, POPULAR)

@@ -98,11 +98,13 @@ def make_trainer(
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise UserError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     mesh, unread = runtime.mesh_of(devices), isinstance(data, Scan)
-    data = read_share(data, cluster.team_of(mesh) if model.shares_rows else ALONE)
+    data = read_share(data, cluster.team_of(mesh) if model.shares_rows is not None else ALONE)
     for note in data.notes if unread and progress else ():
         print(harmless(note), file=sys.stderr)
     task = preparing.choose_task(model, data, task)
     config = preparing.choose_config(model, task, preset, settings)
+    if model.shares_rows is not None and not model.shares_rows(Settings.of(config, task)):
+        data = data.whole()
     loop = Loop(model.name, preparing.training_data(model, config, task, data), int(seed), mesh, progress)
     if model.settle is not None:
         config = configure(config, model.settle(Settings.of(config, task), loop.data))

@@ -13,9 +13,12 @@ import pytest
 import jaxrec
 from jaxrec.data import team as teams
 from jaxrec.data.scanning import read_share
-from jaxrec.models import factors
-from jaxrec.ops.rows import group_rows
+from jaxrec.models import factors, registry
+from jaxrec.models.config import Settings
+from jaxrec.ops import rows as layouts
+from jaxrec.training.fitting import make_trainer
 from jaxrec.training.history import History
+from jaxrec.training.trainer import stages_of
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +43,13 @@ def between(size, work):
 
     with ThreadPoolExecutor(size) as pool:
         return list(pool.map(member, range(size)))
+
+
+def assert_together(shares, alone):
+    """Each array is the same in every process, or else the processes have its lanes between them."""
+    for expected, *found in zip(*map(jax.tree.leaves, (alone, *shares)), strict=True):
+        for each in found if np.shape(found[0]) == np.shape(expected) else [np.concatenate(found)]:
+            np.testing.assert_allclose(each, expected, rtol=1e-5, atol=1e-6)
 
 
 def refusals(size, source_for):
@@ -140,16 +150,49 @@ def test_each_process_lays_out_its_own_lanes(size, lanes):
     rng = np.random.default_rng(0)
     row = np.where(rng.random(9000) < 0.5, 3, rng.zipf(1.5, 9000) % 300).astype(np.int32)  # row 3 is cut into pieces
     column, value = rng.integers(500, size=len(row), dtype=np.int32), rng.normal(size=len(row))
-    alone = group_rows(row, column, 310, value, lanes=lanes)
+    alone = layouts.group_rows(row, column, 310, value, lanes=lanes)
 
     def work(team):
         own = team.span(len(row))
-        return group_rows(row[own], column[own], 310, value[own], lanes=lanes, team=team)
+        return layouts.group_rows(row[own], column[own], 310, value[own], lanes=lanes, team=team)
 
-    for index, rows in enumerate(between(size, work)):
-        own = slice(index * lanes // size, (index + 1) * lanes // size)
-        for found, expected in zip(jax.tree.leaves(rows), jax.tree.leaves(alone), strict=True):
-            np.testing.assert_array_equal(found, expected[own] if expected.shape == alone.columns.shape else expected)
+    assert_together(between(size, work), alone)
+
+
+SHARING = [
+    "mean",
+    "bias",
+    "popular",
+    "als",
+    "ials",
+    "nn-mf-tr",
+    "svd",
+    "pmf",
+    "lfm",
+    "social-mf",
+    "trust-mf",
+    "trust-svd",
+]
+WITHOUT_FRIENDS = ["conf-smf", "cune-mf", "imf", "cfi"]
+
+
+def test_every_model_that_shares_rows_is_checked():
+    names = jaxrec.list_models().model
+    assert {name for name in names if registry.get(name).shares_rows} == {*SHARING, *WITHOUT_FRIENDS}
+
+
+@pytest.mark.parametrize("name", SHARING + WITHOUT_FRIENDS)
+def test_a_model_prepares_from_shares_what_it_does_from_all_the_rows(tiny, monkeypatch, name):
+    monkeypatch.setattr(layouts, "lane_count", lambda entries: 3)
+    trainer, config = make_trainer(name, tiny, {"friend_weight": 0} if name in WITHOUT_FRIENDS else {})
+    assert trainer.model.shares_rows(Settings.of(config, trainer.task))
+    data, stages, earlier = trainer.loop.data, stages_of(trainer.model, config, trainer.task), {}
+    for stage in stages:
+        settings = Settings.of(config, trainer.task, stage.reads)
+        shares = between(3, lambda team, s=stage, c=settings: s.prepare(c, read_share(data, team), earlier))
+        assert_together(shares, stage.prepare(settings, data.replace(), earlier))
+        if stage is not stages[-1]:
+            earlier[stage.name] = trainer.loop.run(stage, settings, earlier, epochs=0).export
 
 
 def test_every_process_keeps_the_whole_history_on_disk(tiny, monkeypatch):

@@ -22,7 +22,7 @@ from scipy import sparse
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Newcomers, Params
-from jaxrec.models.matrices import rating_matrix, trust_matrix
+from jaxrec.models.matrices import trust_matrix
 from jaxrec.models.social import family, friends, newcomers, objective
 from jaxrec.models.social.objective import Terms
 
@@ -127,9 +127,11 @@ def _fold_in_trust_mf(config: Settings, params: Params, arrivals: Newcomers) -> 
 
 
 def _trust_svd(config: Settings, data: Dataset, earlier: Any) -> Terms:
-    links, rated = trust_matrix(data), rating_matrix(data, np.ones(len(data)))
-    sets = [_by_size(rated, 0.5), *(config.trust_weight * _by_size(way, 0.5) for way in (links, links.T.tocsr()))]
-    return Terms(sets=sparse.hstack(sets, format="csr"), kept=_mean_weight(data))
+    links = trust_matrix(data if data.team.is_last else data.replace(trust=None))
+    weight = data.user_counts[data.user] ** -0.5
+    rated = sparse.coo_array((weight, (data.user, data.item)), shape=(data.user_slots, data.item_slots))
+    sets = [rated, *(config.trust_weight * _by_size(way, 0.5) for way in (links, links.T.tocsr()))]
+    return Terms(sets=sparse.hstack(sets, format="coo"), kept=_mean_weight(data))
 
 
 def _fold_in_trust_svd(config: Settings, params: Params, arrivals: Newcomers) -> Rows:
@@ -188,6 +190,7 @@ MODELS = (
         summary="Matrix factorisation that ties each user to each user they trust",
         config=SoRegConfig(),
         fold_in=_fold_in_soreg,
+        shares_rows=None,
         presets={"paper": family.PAPER | {"trust_weight": 0.001}},
         space=_TIES_SPACE,
         **_TRUSTS,

@@ -18,6 +18,7 @@ import jax
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.team import ALONE, Team
 from jaxrec.models import factors
 from jaxrec.models.biases import fit_biases
 from jaxrec.models.config import Range, Settings, bounded
@@ -61,18 +62,18 @@ class Config(objective.Config):
     link_share: float = bounded(0.5, high=1)
 
 
-def confidences(config: Settings, user: np.ndarray, rating: np.ndarray, scale: Any) -> np.ndarray:
+def confidences(config: Settings, user: np.ndarray, rating: np.ndarray, scale: Any, team: Team = ALONE) -> np.ndarray:
     """c for each row. A `scale` (lowest, highest) that reaches 0 is first moved to start at a fifth of its top."""
     low, high = scale
     positive = np.maximum(rating, low) + (0 if low > 0 else (high - low or 1) / 4 - low)
-    return 1 + config.confidence * positive / (owner_means(user, positive) if config.relative else 1)
+    return 1 + config.confidence * positive / (owner_means(user, positive, team) if config.relative else 1)
 
 
 def _weights(config: Settings, data: Dataset) -> tuple[np.ndarray, dict[str, Any]]:
     """Each row's confidence, and what fold-in needs to weigh new rows alike."""
-    scale = np.array([data.labels.min(), data.labels.max()], np.float32)
-    weights = confidences(config, data.user, data.labels, scale)
-    unit = np.float32(weights.mean() if config.unit_confidence else 1)
+    scale = np.array(data.scale, np.float32)
+    weights = confidences(config, data.user, data.labels, scale, data.team)
+    unit = np.float32(data.mean(weights) if config.unit_confidence else 1)
     return weights / unit, {"scale": scale, "unit": unit}
 
 

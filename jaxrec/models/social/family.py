@@ -50,6 +50,8 @@ def model(find_terms: FindTerms, before: Stages = _no_stages, after: Stages = _n
         "tasks": ("rating", "click"),
         "score_pairs": factors.score_pairs,
         "vectors": factors.vectors,
+        # Finding friends takes all the rows, and so does drawing batches.
+        "shares_rows": lambda config: config.solver == "ridge" and not before(config),
     }
     stages = functools.partial(_stages, find_terms, before, after)
     return Model(stages=stages, space=SPACE | fields.pop("space", {}), **shared | fields)

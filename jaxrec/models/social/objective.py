@@ -55,7 +55,8 @@ class Terms(NamedTuple):
         averaged: adds Σᵤ Wᵤ‖pᵤ − Σᵥ wᵤᵥpᵥ / Wᵤ‖² in its place, where Wᵤ = Σᵥ wᵤᵥ.
         bias_tie: the ties' strength on users' biases, as a share of that on their factors.
         links: (users, n) weights w. Adds Σ wᵤᵥ(1 − pᵤ·xᵥ)² + trust_weight·‖x‖², with x learnt.
-        sets: (users, n) matrix F. The penalty on pᵤ and bᵤ is centred on FᵤY, with Y learnt under `set_reg`.
+        sets: this process's part of a (users, n) matrix F. The penalty on pᵤ and bᵤ is centred on FᵤY, with Y learnt
+            under `set_reg`.
         kept: what to add to `params`, for `model.friends` and fold-in.
     """
 
@@ -64,7 +65,7 @@ class Terms(NamedTuple):
     averaged: bool = False
     bias_tie: float = 0.0
     links: sparse.coo_array | None = None
-    sets: sparse.csr_array | None = None
+    sets: sparse.coo_array | None = None
     kept: Params | None = None
 
 
@@ -90,7 +91,7 @@ def _start(config: Settings, data: Dataset, earlier: Any) -> Start:
         return Start(mean + scale * biases.centre, scale, np.float32(0), biases)
     users, items = (np.zeros(slots, np.float32) for slots in (data.user_slots, data.item_slots))
     biases = Biases(np.float32(0), users, items, np.full(2, 1 if config.biases else factors.PINNED, np.float32))
-    return Start(mean, scale, np.float32(0 if config.task == "ranking" else values.mean()), biases)
+    return Start(mean, scale, np.float32(0 if config.task == "ranking" else data.mean(values)), biases)
 
 
 START = Stage("biases", _start, reads=("biases", "standardise"))
@@ -99,13 +100,13 @@ START = Stage("biases", _start, reads=("biases", "standardise"))
 def rows_to_fit(data: Dataset, start: Start, terms: Terms) -> tuple[Dataset, np.ndarray]:
     """Rows whose rating is z, and their weights. Each link is one more row, on an item past the real ones."""
     user, item, target = data.user, data.item, (data.labels - start.mean) / start.scale
-    weight, items = np.ones(len(data)) if terms.confidence is None else terms.confidence, len(data.item_ids)
-    if terms.links is not None:
+    weight = np.ones(len(data)) if terms.confidence is None else terms.confidence
+    items = len(data.item_ids) if terms.links is None else data.item_slots + terms.links.shape[1]
+    if terms.links is not None and data.team.is_last:
         user, item = np.append(user, terms.links.row), np.append(item, data.item_slots + terms.links.col)
         target, weight = np.append(target, np.ones(terms.links.nnz)), np.append(weight, terms.links.data)
-        items = data.item_slots + terms.links.shape[1]
     rows = Dataset(data.user_ids, pd.RangeIndex(items), user.astype(np.int32), item.astype(np.int32), target)
-    return rows, weight.astype(np.float32)
+    return rows.replace(team=data.team), weight.astype(np.float32)
 
 
 def penalties(config: Settings, counts: Any, bias_penalty: Any, xp: Any = jnp) -> Any:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.team import ALONE, Team
 from jaxrec.models import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Stage
@@ -59,9 +60,9 @@ def laplacian(ties: sparse.csr_array) -> sparse.csr_array:
     return sparse.diags_array(both.sum(axis=1)) - both
 
 
-def _with_transpose(matrix: sparse.sparray) -> tuple[Rows, Rows]:
+def _with_transpose(matrix: sparse.sparray, team: Team = ALONE) -> tuple[Rows, Rows]:
     matrix = sparse.coo_array(matrix)
-    return group_both(matrix.row, matrix.col, matrix.shape, matrix.data)
+    return group_both(matrix.row, matrix.col, matrix.shape, matrix.data, team=team)
 
 
 def _times(matrix: Rows, table: Array) -> Array:
@@ -87,7 +88,7 @@ def _prepare(find_terms: FindTerms, config: Settings, data: Dataset, earlier: Ma
     also: tuple[np.ndarray, ...] = () if terms.confidence is None else (weight,)
     also = also if terms.links is None else (weight, rows.item < data.item_slots)
     ratings = factors.group_ratings(rows, standardise=False, also=also)
-    sets = None if terms.sets is None else _with_transpose(terms.sets)
+    sets = None if terms.sets is None else _with_transpose(terms.sets, data.team)
     return Inputs(ratings._replace(scale=start.scale), start, _ties(terms, config.rank), sets, terms.kept)
 
 
