@@ -16,7 +16,7 @@ from jaxrec.models import auto
 from jaxrec.models.config import Settings, configure
 from jaxrec.ops import metrics
 from jaxrec.terminal import harmless
-from jaxrec.training import fitting, preparing
+from jaxrec.training import cluster, fitting, preparing
 from jaxrec.training.fitted import Fitted
 from jaxrec.training.trainer import Run, Trainer, first_choices, wants_validation
 
@@ -81,7 +81,8 @@ def _validate(
     entries: list[_Entry] = []
     scorers, rows, failure = [], None, None
     for variant in planned:
-        if entries and time.perf_counter() > deadline:
+        # A process that went on alone would wait for the others for ever.
+        if entries and cluster.team_of(trainer.loop.mesh).gather(time.perf_counter() > deadline).any():
             notes[variant.label] = "not tried: the time ran out"
             continue
         try:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxrec
+from jaxrec.data.team import Team
 from jaxrec.evaluation import blending, candidates, selection
 from jaxrec.models import registry
 
@@ -77,6 +78,12 @@ def test_the_clock_stops_a_plan_that_overruns(tiny, monkeypatch):
     monkeypatch.setattr(selection.time, "perf_counter", itertools.count(step=100).__next__)
     model = jaxrec.fit("auto", tiny, models="mean,bias", budget=50)
     assert (model.describe()["blend"], model.describe()["bias"]) == ("mean", "not tried: the time ran out")
+
+
+def test_the_clock_of_any_process_stops_the_plan(tiny, monkeypatch):
+    team = Team(0, 2, swap=lambda sent: [sent[0], np.array([True])])
+    monkeypatch.setattr(selection.cluster, "team_of", lambda mesh: team)
+    assert jaxrec.fit("auto", tiny, models="mean,bias", budget=1e6).describe()["bias"] == "not tried: the time ran out"
 
 
 def test_with_too_few_rows_it_takes_its_first_model(tiny):
