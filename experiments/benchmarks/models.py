@@ -1,8 +1,10 @@
 """Every model's life at its defaults, in Python and by commands, on the synthetic demo set at two sizes.
 
 The cold and warm times are the fit's. Each later step has a first and a second time, and peak memory covers them all.
+Early stopping makes a default fit's work vary, so "growth" times a fixed amount of it, on much larger sets.
 """
 
+import dataclasses
 import functools
 import json
 import tempfile
@@ -14,6 +16,7 @@ from typing import Any
 import jaxrec
 from experiments.benchmarks.commands import run_line
 from experiments.benchmarks.race import Job, Race, Split, peak_gib
+from jaxrec.models import registry
 
 _LISTED_USERS = 1000
 _TRAIN = (
@@ -39,15 +42,18 @@ def _timed(steps: Mapping[str, Callable[[], Any]], path: Path) -> dict[str, floa
     return figures | {"peak GiB": peak_gib(), "file MB": path.stat().st_size / 1e6, metric: value}
 
 
+def _load(split: Split) -> jaxrec.Dataset:
+    return jaxrec.load(*(split.folder / f"{name}.csv" for name in ("train", "trust", "items")))
+
+
 def in_python(split: Split, model: str) -> Job:
-    load = functools.partial(jaxrec.load, *(split.folder / f"{name}.csv" for name in ("train", "trust", "items")))
-    data, test = load(), split.test
+    data, test = _load(split), split.test
 
     def judge(fitted: jaxrec.Fitted) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model"
             steps = {
-                "load": load,
+                "load": lambda: _load(split),
                 "predict": lambda: fitted.predict(test),
                 "recommend": lambda: fitted.recommend(fitted.user_ids[:_LISTED_USERS]),
                 "evaluate": lambda: jaxrec.evaluate(fitted, test),
@@ -71,8 +77,25 @@ def by_commands(split: Split, model: str) -> Job:
     return Job(lambda: run(_TRAIN), lambda _: _timed(steps, Path(work.name) / "model"), most_repeats=1)
 
 
+def fixed_work(split: Split, model: str) -> Job:
+    """One epoch of each stage, with nothing left for validation rows to choose."""
+    data, found = _load(split), registry.get(model)
+    fields = dataclasses.asdict(found.config)
+    settings = {name: 1 for name in fields if name.endswith("epochs")} | (
+        {"patience": 0} if "patience" in fields else {}
+    )
+    settings |= {name: values[-1 if name == "text_weight" else 0] for name, values in found.choices.items()}
+    return Job(lambda: jaxrec.fit(model, data, **settings), most_repeats=1)
+
+
+_KINDS = (
+    ("life of {} in Python", in_python, ("demo-x3", "demo-x30")),
+    ("life of {} by commands", by_commands, ("demo-x3", "demo-x30")),
+    ("growth of {} in a fixed fit", fixed_work, ("demo-x100", "demo-x1000")),
+)
 RACES = tuple(
-    Race(f"life of {name} {way}", ("demo-x3", "demo-x30"), {name: functools.partial(life, model=name)}, {})
-    for way, life in (("in Python", in_python), ("by commands", by_commands))
+    Race(title.format(name), datasets, {name: functools.partial(job, model=name)}, {})
+    for title, job, datasets in _KINDS
     for name in jaxrec.list_models().model
+    if (name, job) != ("auto", fixed_work)  # it plans its work by the data's size
 )
