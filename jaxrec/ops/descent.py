@@ -99,12 +99,8 @@ def epoch(
         for name, table in tables.items():
             rows, old = lookups[name], state.moments["tables"][name]
             if name in scratch:
-                summed = _add_rows(scratch[name], rows, gradients[name])
-                rows = jnp.concatenate([each.ravel() for each in jax.tree.leaves(rows)])
-                gradient = summed[rows]
+                scratch[name], rows, gradient = _merged(scratch[name], rows, gradients[name])
                 new_tables[name], moments[name] = _apply_to_rows(optimiser, table, old, rows, gradient)
-                # Writing 0 * gradient orders the reset after the read, so that XLA does not copy the table.
-                scratch[name] = summed.at[rows].set(0 * gradient)
             else:
                 gradient = _add_rows(jnp.zeros_like(table), rows, gradients[name])
                 new_tables[name], moments[name] = _apply(optimiser, table, old, gradient)
@@ -113,9 +109,9 @@ def epoch(
 
     used, _ = jax.eval_shape(draw, jnp.zeros(batch_size, jnp.int32), key)
     sizes = {name: sum(each.size for each in jax.tree.leaves(rows)) for name, rows in used.items()}
-    large = {name: table for name, table in state.weights["tables"].items() if len(table) > _SPARSE_ABOVE * sizes[name]}
-    start = (state, jax.tree.map(jnp.zeros_like, large), jnp.zeros(()))
-    state, _, total = lax.fori_loop(0, batches(examples, batch_size), step, start)
+    lengths = {name: len(table) for name, table in state.weights["tables"].items()}
+    scratch = {name: jnp.zeros(n, jnp.int32) for name, n in lengths.items() if n > _SPARSE_ABOVE * sizes[name]}
+    state, _, total = lax.fori_loop(0, batches(examples, batch_size), step, (state, scratch, jnp.zeros(())))
     return state, total * batch_size / jnp.maximum(examples, 1)
 
 
@@ -123,6 +119,19 @@ def _add_rows(table: Array, rows: Any, values: Any) -> Array:
     for index, part in zip(jax.tree.leaves(rows), jax.tree.leaves(values), strict=True):
         table = table.at[index].add(part)
     return table
+
+
+def _merged(scratch: Array, rows: Any, values: Any) -> tuple[Array, Array, Array]:
+    """`scratch`, flat rows and their values, with a repeated row's summed in one place and the others out of bounds.
+
+    `scratch` has an int for each row of the table, so that finding repeats takes no sort.
+    """
+    flat = jnp.concatenate([each.ravel() for each in jax.tree.leaves(rows)])
+    places = jnp.arange(len(flat), dtype=jnp.int32)
+    scratch = scratch.at[flat].set(0).at[flat].max(places)  # with `set` alone, two GPUs could keep different places
+    shape = jax.tree.leaves(values)[0].shape[jax.tree.leaves(rows)[0].ndim :]
+    sums = _add_rows(jnp.zeros((len(flat), *shape), jnp.float32), jax.tree.map(scratch.__getitem__, rows), values)
+    return scratch, jnp.where(scratch[flat] == places, flat, len(scratch)), sums
 
 
 def _apply(optimiser: optax.GradientTransformation, weights: Any, moments: Any, gradient: Any) -> tuple[Any, Any]:
@@ -133,9 +142,11 @@ def _apply(optimiser: optax.GradientTransformation, weights: Any, moments: Any, 
 def _apply_to_rows(
     optimiser: optax.GradientTransformation, table: Array, moments: Any, rows: Array, gradient: Array
 ) -> tuple[Array, Any]:
-    """Each repeat of a row carries the row's whole gradient, so all repeats write the same value."""
+    """`rows` are distinct, but for those out of bounds, which change nothing."""
     taken, own = jax.tree.map(lambda whole: whole[rows] if whole.shape == table.shape else whole, (table, moments))
     updated = lax.optimization_barrier(_apply(optimiser, taken, own, gradient))
     return jax.tree.map(
-        lambda whole, part: whole.at[rows].set(part) if whole.shape == table.shape else part, (table, moments), updated
+        lambda whole, part: whole.at[rows].set(part, mode="drop") if whole.shape == table.shape else part,
+        (table, moments),
+        updated,
     )
