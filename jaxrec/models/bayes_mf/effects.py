@@ -99,8 +99,8 @@ def find_cells(coding: Params, rows: Query) -> dict[str, Cells]:
 
 
 def _padded(packed: np.ndarray, of_row: np.ndarray) -> Cells:
-    # Each size costs a compile, so there are few: powers of 4.
-    size = 4 ** max(5, -(-(len(packed) - 1).bit_length() // 2))
+    # Each size costs a compile, so there are few: powers of 4, until the padding would cost more.
+    size = 4 ** max(5, -(-(len(packed) - 1).bit_length() // 2)) if len(packed) <= 4**10 else round_up(len(packed))
     owner, value = unpack(np.pad(packed, (0, size - len(packed))))
     return Cells(owner, value, of_row.astype(np.int32))
 
