@@ -21,7 +21,7 @@ _MATCH = flags.DEFINE_string("match", "", "Run only the races whose title contai
 _DATASETS = flags.DEFINE_list("datasets", [], "Data sets to use in place of each race's own.")
 _SPLITS = flags.DEFINE_string("splits", "results/splits", "Where NAME/train.csv and NAME/test.csv are, or are made.")
 _OUT = flags.DEFINE_string("out", None, "A CSV file for all the rows.")
-_NO_RACES = ("__main__", "accuracy", "race", "scale", "shapes")
+_NO_RACES = ("__main__", "accuracy", "processes", "race", "scale", "shapes")
 
 
 def main(argv: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ at rank 32. "Gathered GB/s" counts one read of a 33-float vector for each rating
 
 import multiprocessing
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -44,13 +44,22 @@ def _measure(folder: Path) -> dict[str, Any]:
     return figures | {"als sweep s": sweep, "gathered GB/s": 2 * len(data) * 33 * 4 / sweep / 1e9}
 
 
+def afresh(work: Callable[..., Any], *arguments: Any) -> Any:
+    """In a new process, so that peak memory is the work's own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(work, *arguments).result()
+
+
+def folders() -> Iterator[Path]:
+    """The files of each size asked for, which are written if they are not there."""
+    for millions in _MILLIONS.value:
+        if not ((folder := Path(_FOLDER.value) / millions) / "train.parquet").exists():
+            afresh(_write, folder, float(millions))
+        yield folder
+
+
 def main(argv: Sequence[str]) -> None:
-    rows = []
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        for millions in _MILLIONS.value:
-            if not ((folder := Path(_FOLDER.value) / millions) / "train.parquet").exists():
-                fresh.submit(_write, folder, float(millions)).result()
-            rows.append(fresh.submit(_measure, folder).result())
+    rows = [afresh(_measure, folder) for folder in folders()]
     print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format))
 
 
