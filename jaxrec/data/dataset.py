@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -177,12 +178,22 @@ class Dataset:
         return self.rows(own).replace(trust=None, items=None).whole()
 
     def whole(self) -> Self:
-        """Every process's rows, in each of them. Only their users, items and ratings travel."""
-        if self.team.size == 1:
-            return self
-        names = ("user", "item") if self.rating is None else ("user", "item", "rating")
-        columns = {name: self.team.gather(getattr(self, name)) for name in names}
-        return self.replace(team=ALONE, timestamp=None, review=None, context=None, **columns)
+        """Every process's rows, in each of them, with no times or reviews."""
+        return self if self.team.size == 1 else self.replace(timestamp=None).moved(self.team.gather)
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """The rows that `move` brings to this process, given each column. They have no team and no reviews."""
+
+        def field(column: pd.Series) -> Any:
+            if pd.api.types.is_float_dtype(column):
+                return move(column.to_numpy())
+            return pd.Categorical.from_codes(move(column.cat.codes.to_numpy()), dtype=column.dtype)
+
+        known = {name: getattr(self, name) for name in ("user", "item", "rating", "timestamp")}
+        columns = {name: move(column) for name, column in known.items() if column is not None}
+        if self.context is not None:
+            columns["context"] = pd.DataFrame({name: field(column) for name, column in self.context.items()})
+        return self.replace(team=ALONE, review=None, **columns)
 
     def compact(self) -> Self:
         """Drops the ids that nothing mentions, so that no trace of removed rows is left."""

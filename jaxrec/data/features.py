@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.table import Column, as_cells
+from jaxrec.data.team import ALONE, Team
 from jaxrec.data.values import as_categories, as_numbers
 
 MOST_LABELS = 8  # of one attribute for one item; the commonest are kept
@@ -30,9 +31,11 @@ class Features(NamedTuple):
     names: tuple[str, ...]
 
 
-def _moments(numbers: np.ndarray) -> tuple[float, float]:
+def _moments(numbers: np.ndarray, team: Team = ALONE) -> tuple[float, float]:
     known = numbers[~np.isnan(numbers)]
-    return (float(known.mean()), float(known.std()) or 1.0) if len(known) else (0.0, 1.0)
+    count = max(team.total(len(known)), 1)
+    mean = team.total(known.sum()) / count
+    return float(mean), float(np.sqrt(team.total(np.sum((known - mean) ** 2)) / count)) or 1.0
 
 
 def _standardised(numbers: np.ndarray, mean: float, deviation: float) -> np.ndarray:
@@ -110,9 +113,9 @@ class ContextCoder:
         labels, scales = {}, {}
         for name, column in () if data.context is None else data.context.items():
             if pd.api.types.is_float_dtype(column):
-                scales[name] = _moments(column.to_numpy())
+                scales[name] = _moments(column.to_numpy(), data.team)
             else:
-                labels[name] = sorted(map(str, column.dropna().unique()))
+                labels[name] = data.team.distinct(map(str, column.dropna().unique()))
         return cls(() if data.context is None else tuple(data.context), labels, scales)
 
     @property

@@ -15,7 +15,7 @@ from jaxrec.data.attributes import align, read_items
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.ids import Coded, code_pair, unite
 from jaxrec.data.options import Columns, ReadOptions, as_names
-from jaxrec.data.repeats import context_codes, latest_between, row_keys
+from jaxrec.data.repeats import latest_rows
 from jaxrec.data.roles import RATINGS, Wanted, plain_name
 from jaxrec.data.sources import open_table
 from jaxrec.data.table import listed, shown
@@ -79,7 +79,7 @@ def load_between(
     numeric: Names = (),
     **options: Any,
 ) -> Dataset:
-    """`load`, with the rows shared out. For a team of several, `ratings` is Parquet and there is no `context`."""
+    """`load`, with the rows shared out. For a team of several, `ratings` is Parquet."""
     settings, numeric = ReadOptions.of(**options), as_names(numeric)
     wanted = dataclasses.replace(Wanted.of(RATINGS, settings, as_names(context), strict=True), team=team)
     rows = team.agreed(
@@ -95,6 +95,8 @@ def load_between(
     item_ids, (item, *described) = unite(rows.item, *(catalogue[:1] if catalogue else ()), team=team)
     data, notes = Dataset(user_ids, item_ids, user, item, team=team, **rows.fields), rows.notes
     del rows, user, item
+    if team.size > 1 and data.context is not None:
+        data = data.replace(context=data.context.apply(_with_all_labels, team=team))
     if len(data) > 4_000_000:  # Arrow would keep the memory of the columns it read, where NumPy cannot use it
         pa.default_memory_pool().release_unused()
     data = _without_repeats(data, notes)
@@ -184,6 +186,13 @@ def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tupl
     return _Rows(user, item, fields, notes)
 
 
+def _with_all_labels(column: pd.Series, team: Team) -> pd.Series:
+    """A context column whose codes mean the same in every process."""
+    if pd.api.types.is_float_dtype(column):
+        return column
+    return column.cat.set_categories(team.distinct(column.cat.categories))
+
+
 def _check_numeric(numeric: tuple[str, ...], available: list[str]) -> None:
     known = {plain_name(name) for name in available}
     if unknown := [name for name in numeric if plain_name(name) not in known]:
@@ -192,9 +201,7 @@ def _check_numeric(numeric: tuple[str, ...], available: list[str]) -> None:
 
 
 def _without_repeats(data: Dataset, notes: list[str]) -> Dataset:
-    pair = [(data.user, len(data.user_ids)), (data.item, len(data.item_ids))]
-    keep = latest_between(data.team, row_keys(pair + context_codes(data.context)), data.timestamp)
-    if keep is None:
+    if (keep := latest_rows(data)) is None:
         return data
     same = "user and item" if data.context is None else "user, item and context"
     notes.append(f"{data.team.total(np.count_nonzero(~keep)):,} rows repeat a {same}; the latest of each is kept.")

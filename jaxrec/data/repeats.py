@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxrec.data.team import Team
+from jaxrec.data.dataset import Dataset
 
 _PRIME = 1_000_003  # spreads keys evenly, whatever the number of items
 
@@ -54,18 +54,18 @@ def latest(keys: np.ndarray, timestamp: np.ndarray | None = None) -> np.ndarray 
     return keep
 
 
-def latest_between(team: Team, keys: np.ndarray, timestamp: np.ndarray | None) -> np.ndarray | None:
-    """`latest` over the whole team's rows. Equal keys meet in one process, which says which of them stays."""
+def latest_rows(data: Dataset) -> np.ndarray | None:
+    """`latest` for each user, item and context. A team's rows of one pair meet in one process, which judges them."""
+    team, pair = data.team, [(data.user, len(data.user_ids)), (data.item, len(data.item_ids))]
     if team.size == 1:
-        return latest(keys, timestamp)
-    judge = (keys % _PRIME % team.size).astype(np.uint16)
-    columns = (keys,) if timestamp is None else (keys, timestamp)
-    home, *arrived = team.deal(judge, np.full(len(keys), team.index, np.uint16), *columns)
-    verdicts = latest(*arrived)
+        return latest(row_keys(pair + context_codes(data.context)), data.timestamp)
+    judge = (row_keys(pair) % _PRIME % team.size).astype(np.uint16)
+    to_judge = team.dealer(judge)
+    verdicts = latest_rows(data.replace(rating=None).moved(to_judge))
     if not team.total(int(verdicts is not None)):
         return None
-    keep = np.empty(len(keys), bool)
-    (keep[np.argsort(judge, kind="stable")],) = team.deal(
-        home, np.ones(len(home), bool) if verdicts is None else verdicts
+    home, keep = to_judge(np.full(len(data), team.index, np.uint16)), np.empty(len(data), bool)
+    keep[np.argsort(judge, kind="stable")] = team.dealer(home)(
+        np.ones(len(home), bool) if verdicts is None else verdicts
     )
     return keep

@@ -35,7 +35,7 @@ def read_share(source: Any, team: Team) -> Dataset:
     differ = "The processes were given different data. Give each of them the same files, with all the rows."
     path = Path(os.path.expanduser(ratings)) if isinstance(ratings, str | os.PathLike) else None  # noqa: PTH111
     sizes = team.agreed(lambda: path and formats.parquet_sizes(path), lambda sizes: sizes, differ)
-    if sizes and not arguments.get("context"):
+    if sizes:
         return load_between(team, ratings, **arguments)
     data = team.agreed(lambda: load(ratings, **arguments), lambda data: data.fingerprint, differ)
     return data.rows(np.r_[team.span(len(data))]).replace(team=team)

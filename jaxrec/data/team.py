@@ -6,7 +6,7 @@ All of a team must call the same methods in the same order. A team of one sends 
 import dataclasses
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,11 +48,23 @@ class Team:
         part = np.sum(self.swap(np.array_split(np.ravel(values), self.size)), axis=0)
         return self.gather(part).reshape(np.shape(values))[()]
 
-    def deal(self, to: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]:
-        """Sends each row of `columns` to its process in `to`. Rows arrive in the order that the team holds them in."""
+    def dealer(self, to: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Sends each row of an array to its process in `to`. Rows arrive in the order that the team holds them in."""
         order = np.argsort(to.astype(np.uint16), kind="stable")
         cuts = np.cumsum(np.bincount(to, minlength=self.size))[:-1]
-        return [np.concatenate(self.swap(np.split(column[order], cuts))) for column in columns]
+
+        def deal(rows: np.ndarray) -> np.ndarray:
+            arrived = self.swap([part.ravel() for part in np.split(rows[order], cuts)])
+            return np.concatenate(arrived).reshape(-1, *rows.shape[1:])
+
+        return deal
+
+    def regrouper(self, key: np.ndarray, keys: int) -> Callable[[np.ndarray], np.ndarray]:
+        """A `dealer` that gives each process every row of a run of range(`keys`), with about as many rows in each."""
+        if self.size == 1:
+            return np.asarray
+        counts = self.total(np.bincount(key, minlength=keys))
+        return self.dealer(((np.cumsum(counts) - counts) * self.size // (counts.sum() + 1)).astype(np.uint16)[key])
 
     def labels(self, own: pa.Array) -> pa.Array:
         """Every process's sorted text labels, with few repeats. A slice at a time, since most are known to all."""
@@ -65,8 +77,13 @@ class Team:
             pieces.append(pa.concat_arrays(found).unique())
         return pa.concat_arrays(pieces)
 
+    def distinct(self, labels: Iterable[str]) -> list[str]:
+        """Every process's `labels`, once each and sorted."""
+        return sorted(set(self.labels(pa.array(sorted(labels), pa.large_string())).to_pylist()))
+
     def gather_on_disk(self, values: np.ndarray) -> np.ndarray:
         """As `gather`, but mapped from a nameless temporary file, so that it takes no memory until it is read."""
+        shape, values = values.shape[1:], values.ravel()
         lengths = self.gather(len(values))
         starts = np.cumsum(lengths) - lengths
         with tempfile.TemporaryFile() as file:
@@ -75,7 +92,7 @@ class Team:
                     file.seek((start + first) * values.itemsize)
                     file.write(piece.data)
             file.flush()
-            return np.asarray(np.memmap(file, values.dtype, "r"))
+            return np.asarray(np.memmap(file, values.dtype, "r")).reshape(-1, *shape)
 
     def agreed(self, work: Callable[[], Result], gist: Callable[[Result], Any], otherwise: str) -> Result:
         """`work()`, unless it is refused in any process or their `gist`s differ. Then all stop, and none waits."""

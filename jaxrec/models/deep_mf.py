@@ -18,12 +18,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxrec.data.dataset import Dataset, round_up
+from jaxrec.data.dataset import Dataset
 from jaxrec.models.config import Range, Settings, bounded
-from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage
+from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage, always
 from jaxrec.models.layers import dense
 from jaxrec.ops import descent, histories, negatives, noise
 from jaxrec.ops.histories import Histories
+from jaxrec.ops.spread import pieces, spread
 
 _POSITIVES = 8
 _SIDES = ("users", "items")
@@ -74,15 +75,15 @@ def _values(config: Settings, ratings: np.ndarray, scale: Any) -> np.ndarray:
 
 
 def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
-    shift = 0 if data.labels.min() > 0 else data.labels.min() - 1
-    scale = np.array([shift, data.labels.max() - shift], np.float32)
+    (low, high), team, examples = data.scale, data.team, -(-data.user_counts // _POSITIVES)
+    shift = 0 if low > 0 else low - 1
+    scale = np.array([shift, high - shift], np.float32)
     values = _values(config, data.labels, scale)
-    owner = np.repeat(np.arange(data.user_slots), -(-data.user_counts // _POSITIVES))
     return Inputs(
-        users=Histories.of(data.user, data.item, data.user_slots, values),
-        items=Histories.of(data.item, data.user, data.item_slots, values),
-        owner=np.pad(owner, (0, round_up(len(owner)) - len(owner))).astype(np.int32),
-        examples=np.int32(len(owner)),
+        users=Histories.of(data.user, data.item, data.user_slots, values, team),
+        items=Histories.of(data.item, data.user, data.item_slots, values, team),
+        owner=spread(team, pieces(team, examples)[0]),
+        examples=np.int32(examples.sum()),
         item_count=np.int32(len(data.item_ids)),
         scale=scale,
     )
@@ -197,6 +198,7 @@ DEEP_MF = Model(
     score_pairs=_score_pairs,
     vectors=_vectors,
     fold_in=_fold_in,
+    shares_rows=always,
     presets={"paper": _PUBLISHED | {"learning_rate": 0.001}},
     space={
         "reg": Range(0.01, 10.0, log=True),

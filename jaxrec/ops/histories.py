@@ -10,7 +10,9 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxrec.data.dataset import round_up
+from jaxrec.data.team import ALONE, Team
 from jaxrec.ops import cores, noise
+from jaxrec.ops.spread import spread
 
 Carry = TypeVar("Carry")
 
@@ -24,7 +26,7 @@ class Histories(NamedTuple):
     Attributes:
         start: int32 (rows,).
         length: int32 (rows,).
-        columns: int32 (entries,), padded with 0 to a rounded size.
+        columns: int32 (entries,), padded with 0 to a rounded size. In a team it is a `Spread`.
         values: float32 (entries,), padded likewise.
     """
 
@@ -34,19 +36,24 @@ class Histories(NamedTuple):
     values: Any
 
     @classmethod
-    def of(cls, row: np.ndarray, column: np.ndarray, n_rows: int, values: np.ndarray | None = None) -> Self:
+    def of(
+        cls, row: np.ndarray, column: np.ndarray, n_rows: int, values: np.ndarray | None = None, team: Team = ALONE
+    ) -> Self:
         """Lays out entries on the host. Values default to 1, and a repeated (row, column) gets their mean."""
+        regroup = team.regrouper(row, n_rows)
+        row, column = regroup(row), regroup(column)
         shape = (n_rows, int(column.max(initial=0)) + 1)
         matrix = sparse.csr_array((np.ones(len(row), np.float32), (row, column)), shape)
-        sums = matrix.data if values is None else sparse.csr_array((values, (row, column)), shape).data
+        sums = matrix.data if values is None else sparse.csr_array((regroup(values), (row, column)), shape).data
         matrix.data = sums / matrix.data
-        return cls.of_sparse(matrix)
+        return cls.of_sparse(matrix, team)
 
     @classmethod
-    def of_sparse(cls, matrix: sparse.csr_array) -> Self:
-        spare, bounds = (0, round_up(matrix.nnz + 1) - matrix.nnz), matrix.indptr.astype(np.int32)
-        columns, values = np.pad(matrix.indices, spare).astype(np.int32), np.pad(matrix.data, spare)
-        return cls(bounds[:-1], np.diff(bounds), columns, values.astype(np.float32))
+    def of_sparse(cls, matrix: sparse.csr_array, team: Team = ALONE) -> Self:
+        """In a team, each process's `matrix` has the entries of a run of the rows."""
+        bounds = team.total(matrix.indptr.astype(np.int32))
+        columns, values = np.asarray(matrix.indices, np.int32), np.asarray(matrix.data, np.float32)
+        return cls(bounds[:-1], np.diff(bounds), spread(team, columns, spare=1), spread(team, values, spare=1))
 
 
 def as_sparse(histories: Histories, width: int) -> sparse.csr_array:

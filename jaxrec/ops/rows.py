@@ -166,7 +166,7 @@ def _lay_out(
     size = shape[0] * shape[1]
     if team.size > 1:
         holder, first_entry = np.divmod(first_entry, size)
-        row, *dealt = team.deal(holder.astype(np.uint16)[row], row, *arrays)
+        row, *dealt = map(team.dealer(holder.astype(np.uint16)[row]), (row, *arrays))
         arrays, counts = tuple(dealt), counts * (holder == team.index)
     place = np.empty(len(row), first_entry.dtype)
     place[order_by(row)] = spans(first_entry, counts)

@@ -14,8 +14,10 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
-from jaxrec.data.dataset import round_up
+from jaxrec.data.team import ALONE, Team
 from jaxrec.ops import noise
+from jaxrec.ops.rows import order_by
+from jaxrec.ops.spread import spread
 
 
 class Graph(NamedTuple):
@@ -34,52 +36,47 @@ class Graph(NamedTuple):
     members: Any
 
 
-def graph(rated: sparse.sparray, links: sparse.sparray | None = None, link_share: float = 0.0) -> Graph:
+def graph(
+    rated: sparse.sparray, links: sparse.sparray | None = None, link_share: float = 0.0, team: Team = ALONE
+) -> Graph:
     """Lays out the choices, on the host.
 
     Args:
-        rated: (users, items); only which entries are stored matters.
+        rated: (users, items); only which entries are stored matters. Each process of a `team` has some of them.
         links: (users, users) weights, with no self-link. A walk goes from a row to a column.
         link_share: the probability of following a link, for a user who has both links and shared items.
     """
-    by_item = sparse.csc_array(rated)
-    by_item.sum_duplicates()
-    users, others = by_item.shape[0], np.diff(by_item.indptr) - 1
-    item = np.repeat(np.arange(len(others)), others + 1)
+    entries, (users, items) = sparse.coo_array(rated), rated.shape
+    regroup = team.regrouper(entries.col, items)
+    by_item = sparse.csc_array((regroup(entries.data), tuple(map(regroup, entries.coords))), rated.shape)
+    starts = team.total(by_item.indptr.astype(np.int32))
+    item, others = np.repeat(np.arange(items), np.diff(by_item.indptr)), np.diff(starts) - 1
     owner, members = by_item.indices, by_item.indices
-    spans = np.stack([by_item.indptr[item], others[item]], axis=1)
-    chance = _shares(owner, others[item], users)
+    spans = np.stack([starts[item], others[item]], axis=1)
+    chance = _shares(owner, others[item], users, team)
     if links is not None and link_share > 0:
         links = sparse.coo_array(links)
         # A user with no link keeps their items even at a share of 1.
         chance = chance * np.where(np.bincount(links.row, minlength=users) > 0, 1 - link_share, 1)[owner]
+        links = links if team.is_last else sparse.coo_array(links.shape)
         chance = np.concatenate([chance, link_share * _shares(links.row, links.data, users)])
-        far_ends = np.stack([len(members) + np.arange(links.nnz), np.ones(links.nnz, int)], axis=1)
+        far_ends = np.stack([starts[-1] + np.arange(links.nnz), np.ones(links.nnz, int)], axis=1)
         spans, owner = np.concatenate([spans, far_ends]), np.concatenate([owner, links.row])
         members = np.concatenate([members, links.col])
+    owner, chance, spans = map(team.regrouper(owner, users), (owner.astype(np.int32), chance, spans.astype(np.int32)))
     order = np.flatnonzero(chance > 0)
-    order = order[np.argsort(owner[order], kind="stable")]
+    order = order[order_by(owner[order])]
     owner = owner[order]
     bounds = np.searchsorted(owner, np.arange(users + 1))
     running = np.concatenate([[0], np.cumsum(_shares(owner, chance[order], users))])
     cumulative = running[1:] - running[bounds[owner]]
-    return Graph(
-        bounds.astype(np.int32),
-        _padded(cumulative, np.float32),
-        _padded(spans[order], np.int32),
-        _padded(members, np.int32),
-    )
+    columns = (cumulative.astype(np.float32), spans[order], members.astype(np.int32))
+    return Graph(team.total(bounds).astype(np.int32), *(spread(team, column, spare=1) for column in columns))
 
 
-def _shares(owner: np.ndarray, weight: np.ndarray, users: int) -> np.ndarray:
-    total = np.bincount(owner, weight, users)
+def _shares(owner: np.ndarray, weight: np.ndarray, users: int, team: Team = ALONE) -> np.ndarray:
+    total = team.total(np.bincount(owner, weight, users).astype(float))
     return weight / np.where(total > 0, total, 1)[owner]
-
-
-def _padded(values: np.ndarray, dtype: type) -> np.ndarray:
-    padded: np.ndarray = np.zeros((round_up(len(values) + 1), *values.shape[1:]), dtype)
-    padded[: len(values)] = values
-    return padded
 
 
 def walk(graph: Graph, key: Array, starts: Array, length: int) -> Array:

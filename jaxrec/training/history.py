@@ -25,12 +25,9 @@ class History:
     @classmethod
     def of(cls, user: np.ndarray, counts: np.ndarray, columns: Mapping[str, np.ndarray], team: Team = ALONE) -> Self:
         """For a team, each process sorts a run of the users, and all keep the result on disk."""
-        if team.size > 1:
-            sorter = ((np.cumsum(counts) - counts) * team.size // (counts.sum() + 1)).astype(np.uint16)
-            user, *dealt = team.deal(sorter[user], user, *columns.values())
-            columns = dict(zip(columns, dealt, strict=True))
-        order, keep = order_by(user), team.gather_on_disk if team.size > 1 else np.asarray
-        return cls.packed(counts, {name: keep(column.take(order, axis=0)) for name, column in columns.items()})
+        regroup, keep = team.regrouper(user, len(counts)), team.gather_on_disk if team.size > 1 else np.asarray
+        order = order_by(regroup(user))
+        return cls.packed(counts, {name: keep(regroup(column).take(order, axis=0)) for name, column in columns.items()})
 
     @classmethod
     def packed(cls, length: np.ndarray, columns: Mapping[str, np.ndarray]) -> Self:

@@ -20,6 +20,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxrec.errors import UserError
 from jaxrec.ops.rows import LANE_FIELDS, Rows
 from jaxrec.ops.sharding import AXIS
+from jaxrec.ops.spread import Spread
 
 Devices = int | str | Sequence[Any] | None
 MOST_MAPS = 40_000
@@ -68,22 +69,26 @@ def using(mesh: Mesh | None) -> contextlib.AbstractContextManager:
 
 
 def place(tree: Any, mesh: Mesh | None) -> Any:
-    """Moves a pytree to the devices. Each gets its own lanes of any `Rows`, and a copy of everything else."""
+    """Moves a pytree to the devices. Each gets its own part of any `Rows` or `Spread`, and a copy of the rest."""
     if mesh is None:
         return jax.device_put(tree)
 
-    def put(value: Any, spec: PartitionSpec, lanes: int = 0) -> jax.Array:
+    def put(value: Any, spec: PartitionSpec, length: int = 0) -> jax.Array:
         if isinstance(value, jax.Array) and value.sharding.device_set == set(mesh.devices.flat):
             return value
         array = np.asarray(value)
         array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-        shape = (lanes, *array.shape[1:]) if lanes else array.shape  # a process may have only its own lanes
+        shape = (length, *array.shape[1:]) if length else array.shape  # a process may have only its own part
         return jax.make_array_from_process_local_data(NamedSharding(mesh, spec), array, shape)
 
     def put_node(node: Any) -> Any:
         if isinstance(node, Rows) and len(node.plan) % mesh.size == 0:
-            split = functools.partial(put, spec=PartitionSpec(AXIS), lanes=len(node.plan))
+            split = functools.partial(put, spec=PartitionSpec(AXIS), length=len(node.plan))
             node = dataclasses.replace(node, **{name: jax.tree.map(split, getattr(node, name)) for name in LANE_FIELDS})
+        if isinstance(node, Spread):
+            node = dataclasses.replace(
+                node, runs=put(node.runs, PartitionSpec(AXIS), len(node.runs) * len(node.firsts))
+            )
         return jax.tree.map(functools.partial(put, spec=PartitionSpec()), node)
 
-    return jax.tree.map(put_node, tree, is_leaf=lambda node: isinstance(node, Rows))
+    return jax.tree.map(put_node, tree, is_leaf=lambda node: isinstance(node, Rows | Spread))

@@ -72,12 +72,17 @@ def test_two_processes_resume_after_one_is_killed(tiny, tmp_path, launch):
         np.testing.assert_allclose(found["prediction"], on_one_device("als", tiny), atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "settings"), [("nn-mf-tr", {}), ("ials", {"reg": None, "epochs": 3})])
-def test_a_distributed_command_saves_the_model_of_one_process(tiny, tmp_path, launch, name, settings):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("nn-mf-tr", {}), ("ials", {"reg": None, "epochs": 3}), ("cfm", {"epochs": 3}), ("conf-smf", {"walk_epochs": 2})],
+)
+def test_a_distributed_command_saves_the_model_of_one_process(tiny, tmp_path, launch, monkeypatch, name, settings):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2" if name == "cfm" else "1")
     tiny.trust_frame().to_csv(tmp_path / "trust.csv", index=False)
-    files = {"ratings": "ratings.parquet", "trust": "trust.csv", "out": "model"}
+    files, tiny = {"ratings": "ratings.parquet", "trust": "trust.csv", "out": "model"}, tiny.replace(items=None)
     flags = [f"--{flag}={tmp_path / file}" for flag, file in files.items()]
-    flags += [f"--model={name}", *(f"--set={key}={value}" for key, value in settings.items())]
+    flags += [f"--model={name}", f"--context={','.join(tiny.context)}"]
+    flags += [f"--set={key}={value}" for key, value in settings.items()]
     for message in finished(launch(lambda *_: [sys.executable, "-m", "jaxrec", "train", "--distributed", *flags])):
         assert f"on {len(tiny):,} rows, of which this process holds {len(tiny) // 2:,}." in message
 

@@ -12,10 +12,12 @@ import pytest
 
 import jaxrec
 from jaxrec.data import team as teams
+from jaxrec.data.features import ContextCoder
 from jaxrec.data.scanning import read_share
 from jaxrec.models import factors, registry
 from jaxrec.models.config import Settings
 from jaxrec.ops import rows as layouts
+from jaxrec.ops.spread import Spread
 from jaxrec.training.fitting import make_trainer
 from jaxrec.training.history import History
 from jaxrec.training.trainer import stages_of
@@ -46,10 +48,21 @@ def between(size, work):
 
 
 def assert_together(shares, alone):
-    """Each array is the same in every process, or else the processes have its lanes between them."""
-    for expected, *found in zip(*map(jax.tree.leaves, (alone, *shares)), strict=True):
+    """Each array is the same in every process, or else the processes have its lanes or its runs between them."""
+    leaves = (jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Spread)) for tree in (alone, *shares))
+    for expected, *found in zip(*leaves, strict=True):
+        if isinstance(found[0], Spread):
+            assert len({each.runs.shape for each in found}) == 1 and len(found[0].runs) < len(expected) / 2
+            found = [joined(found)]
         for each in found if np.shape(found[0]) == np.shape(expected) else [np.concatenate(found)]:
             np.testing.assert_allclose(each, expected, rtol=1e-5, atol=1e-6)
+
+
+def joined(parts):
+    whole = np.zeros((2 * len(parts[0]), *parts[0].shape[1:]))
+    for part, first in zip(parts, parts[0].firsts, strict=True):
+        whole[first : first + len(part.runs)] += part.runs
+    return whole[: len(parts[0])]
 
 
 def refusals(size, source_for):
@@ -98,6 +111,24 @@ def test_the_shares_add_up_to_what_one_process_loads(ratings, tmp_path, size, fo
         pd.testing.assert_frame_equal(share.trust_frame(), alone.trust_frame())
         np.testing.assert_array_equal(user_counts, alone.user_counts)
         assert facts == (len(alone), alone.task, alone.scale, alone.notes)
+
+
+def test_shares_agree_on_context_that_only_some_of_them_have(ratings, tmp_path):
+    mood = np.where(ratings.index < 600, np.array(["tired", None, "calm"])[ratings.index % 3], "angry")
+    heat = (ratings.index % 2 + ratings.index // 700).where(ratings.index >= 300)
+    ratings.assign(mood=mood, heat=heat).to_parquet(path := tmp_path / "ratings.parquet", row_group_size=100)
+    options = {"context": ["mood", "heat"], "numeric": "heat"}
+    alone = jaxrec.load(path, **options)
+    assert len(jaxrec.load(path)) < len(alone) < len(ratings)
+
+    def work(team):
+        share = read_share(jaxrec.scan(path, **options), team)
+        return share.whole(), ContextCoder.fit(share), share.notes
+
+    for whole, coder, notes in between(3, work):
+        pd.testing.assert_frame_equal(whole.to_frame(), alone.replace(timestamp=None).to_frame())
+        assert coder.labels == {"mood": ["angry", "calm", "tired"]} and notes == alone.notes
+        assert coder.scales["heat"] == pytest.approx((alone.context.heat.mean(), alone.context.heat.std(ddof=0)))
 
 
 def test_a_process_reads_only_the_row_groups_of_its_share(ratings, tmp_path, monkeypatch):
@@ -159,32 +190,27 @@ def test_each_process_lays_out_its_own_lanes(size, lanes):
     assert_together(between(size, work), alone)
 
 
+ROW_SOLVED = ["als", "ials", "nn-mf-tr", "svd", "pmf", "lfm", "social-mf", "trust-mf", "trust-svd", "cfi"]
 SHARING = [
-    "mean",
-    "bias",
-    "popular",
-    "als",
-    "ials",
-    "nn-mf-tr",
-    "svd",
-    "pmf",
-    "lfm",
-    "social-mf",
-    "trust-mf",
-    "trust-svd",
+    *((name, {}) for name in ("mean", "bias", "popular", *ROW_SOLVED, "conf-smf", "cune-mf", "fm", "nfm", "cfm")),
+    ("imf", {"friend_weight": 0}),
+    ("trust-mf", {"solver": "momentum"}),
+    ("social-mf", {"task": "ranking"}),
+    ("cfm", {"task": "ranking", "loss": "squared"}),
+    ("deep-mf", {"use_ratings": True}),
 ]
-WITHOUT_FRIENDS = ["conf-smf", "cune-mf", "imf", "cfi"]
 
 
 def test_every_model_that_shares_rows_is_checked():
     names = jaxrec.list_models().model
-    assert {name for name in names if registry.get(name).shares_rows} == {*SHARING, *WITHOUT_FRIENDS}
+    assert {name for name in names if registry.get(name).shares_rows} == {name for name, _ in SHARING}
 
 
-@pytest.mark.parametrize("name", SHARING + WITHOUT_FRIENDS)
-def test_a_model_prepares_from_shares_what_it_does_from_all_the_rows(tiny, monkeypatch, name):
+@pytest.mark.parametrize(("name", "settings"), SHARING, ids=str)
+def test_a_model_prepares_from_shares_what_it_does_from_all_the_rows(tiny, monkeypatch, name, settings):
     monkeypatch.setattr(layouts, "lane_count", lambda entries: 3)
-    trainer, config = make_trainer(name, tiny, {"friend_weight": 0} if name in WITHOUT_FRIENDS else {})
+    settings = dict(settings)
+    trainer, config = make_trainer(name, tiny, settings, task=settings.pop("task", None))
     assert trainer.model.shares_rows(Settings.of(config, trainer.task))
     data, stages, earlier = trainer.loop.data, stages_of(trainer.model, config, trainer.task), {}
     for stage in stages:
@@ -200,11 +226,12 @@ def test_every_process_keeps_the_whole_history_on_disk(tiny, monkeypatch):
 
     def history(team):
         share = read_share(tiny, team)
-        return History.of(share.user, share.user_counts, {"item": share.item, "rating": share.labels}, team)
+        columns = {"item": share.item, "pair": np.column_stack([share.labels, share.timestamp])}
+        return History.of(share.user, share.user_counts, columns, team)
 
     users = np.arange(len(tiny.user_ids))
     for shared in between(3, history):
-        assert isinstance(shared.columns["item"].base, np.memmap)
+        assert isinstance(shared.columns["item"].base.base, np.memmap)
         for name, values in history(teams.ALONE).rows(users).items():
             np.testing.assert_array_equal(shared.rows(users)[name], values)
 

@@ -16,7 +16,7 @@ from typing import Literal
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.config import Ladder, Range, Settings, bounded
-from jaxrec.models.contract import Model
+from jaxrec.models.contract import Model, always
 from jaxrec.models.machines import folding, network, training
 
 
@@ -67,7 +67,7 @@ class NeuralConfig(Config):
 
 
 def _settle(config: Settings, data: Dataset) -> dict[str, int]:
-    return {"batch_size": config.batch_size or min(max(1 << (len(data) // 400).bit_length(), 64), 4096)}
+    return {"batch_size": config.batch_size or min(max(1 << (data.size // 400).bit_length(), 64), 4096)}
 
 
 _PAPER = {"rank": 64, "loss": "squared", "negatives": 2, "learning_rate": 0.001, "averaging": 0}
@@ -83,6 +83,7 @@ FM = Model(
     score_items=network.score_items,
     fold_in=folding.fold_in,
     uses=("items", "context"),
+    shares_rows=always,
     presets={"paper": _PAPER},
     task_defaults={
         "rating": {

@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxrec.data.dataset import Dataset, round_up, slots
+from jaxrec.data.dataset import Dataset, slots
 from jaxrec.data.features import ContextCoder, item_features
 from jaxrec.models import factors
 from jaxrec.models.config import Settings
@@ -22,13 +22,14 @@ from jaxrec.models.machines import network
 from jaxrec.models.machines.network import Part
 from jaxrec.ops import descent, negatives, noise
 from jaxrec.ops.histories import Histories
+from jaxrec.ops.spread import spread
 
 _ROWS_SHARING_NEGATIVES = 64
 _ROWS_TO_TRUST_UNKNOWN = 20
 
 
 class Inputs(NamedTuple):
-    """The training rows, padded to a rounded length.
+    """The training rows, as `spread` pads them.
 
     Attributes:
         context: (index, value), each (rows, fields).
@@ -63,38 +64,34 @@ class State(NamedTuple):
 def _label_scale(config: Settings, data: Dataset) -> tuple[np.float32, np.float32]:
     if config.task == "rating":
         return factors.mean_and_scale(data)
-    low = data.labels.min() if config.task == "click" else 0
+    low = data.scale[0] if config.task == "click" else 0
     return np.float32(low), np.float32(1 - low)
 
 
 def prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
-    coder, features, rows = ContextCoder.fit(data), item_features(data), len(data)
-    index, value = coder.encode(data.context, rows)
+    coder, features, rows, team = ContextCoder.fit(data), item_features(data), data.size, data.team
+    index, value = coder.encode(data.context, len(data))
     item_uses = data.item_counts[:, None] * (features.value != 0)
     uses = {
         "users": data.user_counts,
         "items": data.item_counts,
-        "context": np.bincount(index.ravel(), minlength=slots(coder.size)),
+        "context": team.total(np.bincount(index.ravel(), minlength=slots(coder.size))),
         "attributes": np.bincount(features.index.ravel(), item_uses.ravel(), slots(len(features.names))),
     }
-    usual = [np.bincount(i, x, slots(coder.size)) / rows for i, x in zip(index.T, value.T, strict=True)]
+    usual = [team.total(np.bincount(i, x, slots(coder.size)) / rows) for i, x in zip(index.T, value.T, strict=True)]
     mean, scale = _label_scale(config, data)
-    target = np.ones(rows) if config.task == "ranking" else (data.labels - mean) / scale
-    offset = target.mean() * (config.task != "ranking")
+    target = np.ones(len(data)) if config.task == "ranking" else (data.labels - mean) / scale
+    offset = data.mean(target) * (config.task != "ranking")
     if config.task == "click" and config.loss != "squared":
         offset = np.log(offset / (1 - offset + 1e-6) + 1e-6)
-
-    def padded(column: np.ndarray) -> np.ndarray:
-        return np.pad(column, [(0, round_up(rows) - rows)] + [(0, 0)] * (column.ndim - 1))
-
     one_by_one = config.task == "ranking" and config.loss != "softmax"
     return Inputs(
         rows=np.int32(rows),
         n_items=np.int32(len(data.item_ids)),
-        user=padded(data.user),
-        item=padded(data.item),
-        target=padded(target.astype(np.float32)),
-        context=(padded(index), padded(value)),
+        user=spread(team, data.user),
+        item=spread(team, data.item),
+        target=spread(team, target.astype(np.float32)),
+        context=(spread(team, index), spread(team, value)),
         attributes=(features.index, features.value),
         uses={kind: counts.astype(np.float32) for kind, counts in uses.items()},
         usual=np.array(usual, np.float32).reshape(-1, slots(coder.size)),
@@ -102,7 +99,7 @@ def prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
         mean=mean,
         scale=scale,
         offset=np.float32(offset),
-        histories=Histories.of(data.user, data.item, data.user_slots) if one_by_one else None,
+        histories=Histories.of(data.user, data.item, data.user_slots, team=team) if one_by_one else None,
     )
 
 

@@ -171,6 +171,7 @@ def _variant(name: str, summary: str, config: Config, paper: dict[str, Any], **f
         config=config,
         presets={"paper": paper},
         fold_in=_fold_in,
+        shares_rows=lambda config: friends.SIMILAR_RATERS not in _before(config),
         **fields,
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 from jaxrec.errors import UserError
 from jaxrec.models import factors
 from jaxrec.models.config import Range, Settings
-from jaxrec.models.contract import Model, Stage
+from jaxrec.models.contract import Model, Stage, always
 from jaxrec.models.social import objective, sweeps
 from jaxrec.models.social.objective import FindTerms
 
@@ -50,8 +50,7 @@ def model(find_terms: FindTerms, before: Stages = _no_stages, after: Stages = _n
         "tasks": ("rating", "click"),
         "score_pairs": factors.score_pairs,
         "vectors": factors.vectors,
-        # Finding friends takes all the rows, and so does drawing batches.
-        "shares_rows": lambda config: config.solver == "ridge" and not before(config),
+        "shares_rows": always,
     }
     stages = functools.partial(_stages, find_terms, before, after)
     return Model(stages=stages, space=SPACE | fields.pop("space", {}), **shared | fields)

@@ -48,8 +48,9 @@ def _similar_raters(config: Settings, data: Dataset, earlier: Any) -> np.ndarray
 
 
 def _lay_out_walks(config: Settings, data: Dataset, earlier: Any) -> walks.Graph:
-    links = trust_matrix(data)
-    return walks.graph(rating_matrix(data, np.ones(len(data), np.int8)), links + links.T, config.link_share)
+    links, rated = trust_matrix(data), (np.ones(len(data), np.int8), (data.user, data.item))
+    shape = (data.user_slots, data.item_slots)
+    return walks.graph(sparse.coo_array(rated, shape), links + links.T, config.link_share, data.team)
 
 
 def _init_vectors(config: Settings, graph: walks.Graph, key: Array) -> skipgram.State:

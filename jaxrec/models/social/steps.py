@@ -16,7 +16,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxrec.data.dataset import Dataset, round_up
+from jaxrec.data.dataset import Dataset
 from jaxrec.models import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Stage
@@ -24,6 +24,7 @@ from jaxrec.models.social import objective
 from jaxrec.models.social.objective import FindTerms, Start
 from jaxrec.ops import descent, histories, negatives, noise
 from jaxrec.ops.histories import Histories
+from jaxrec.ops.spread import pieces, spread
 
 _SAMPLE = 256
 _ROWS_IN_A_PIECE = 8
@@ -61,18 +62,17 @@ class Piece(NamedTuple):
 def prepare(find_terms: FindTerms, config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
     terms, start = find_terms(config, data, earlier), earlier["biases"]
     rows, weight = objective.rows_to_fit(data, start, terms)
-    laid = Histories.of(rows.user, rows.item, rows.user_slots, None if config.task == "ranking" else rows.labels)
+    lay_out = functools.partial(Histories.of, rows.user, rows.item, rows.user_slots, team=data.team)
+    laid = lay_out(None if config.task == "ranking" else rows.labels)
     pairs = None if terms.ties is None else terms.ties.tocoo()
     ties = None if pairs is None else Histories.of(pairs.row, pairs.col, rows.user_slots, pairs.data)
     counts = np.maximum(-(-laid.length // _ROWS_IN_A_PIECE), 0 if ties is None else ties.length > 0)
-    user = np.repeat(np.arange(len(counts)), counts)
-    first = laid.start[user] + _ROWS_IN_A_PIECE * (np.arange(len(user)) - np.searchsorted(user, user))
-    pieces = np.pad(np.column_stack([user, first]), ((0, round_up(len(user)) - len(user)), (0, 0))).astype(np.int32)
+    user, number = pieces(data.team, counts)
     return Inputs(
         laid,
-        Histories.of(rows.user, rows.item, rows.user_slots, weight).values,
-        pieces,
-        np.int32(len(user)),
+        lay_out(weight).values,
+        spread(data.team, np.column_stack([user, laid.start[user] + _ROWS_IN_A_PIECE * number])),
+        np.int32(counts.sum()),
         np.int32(len(data.item_ids)),
         np.float32(rows.item_counts),
         start,
