@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxrec.ops import noise
-from jaxrec.ops.sharding import by_batch
+from jaxrec.ops.sharding import by_batch, everywhere
 
 Weights = dict[str, Any]
 Lookups = dict[str, Any]
@@ -86,7 +86,8 @@ def epoch(
         state, scratch, total = carry
         draw_key, loss_key = noise.split(noise.fold(steps_key, number))
         positions = number * batch_size + jnp.arange(batch_size)
-        lookups, batch = draw(by_batch(noise.shuffled(order_key, positions, examples)), draw_key)
+        picks = everywhere(noise.shuffled(order_key, everywhere(positions), examples))  # a loop, too short to split
+        lookups, batch = draw(by_batch(picks), draw_key)
         tables = state.weights["tables"]
 
         def objective(net: Any, vectors: Lookups) -> Array:
@@ -99,7 +100,8 @@ def epoch(
         for name, table in tables.items():
             rows, old = lookups[name], state.moments["tables"][name]
             if name in scratch:
-                scratch[name], rows, gradient = _merged(scratch[name], rows, gradients[name])
+                # Devices swap the batch's rows. Left to itself, the compiler would have them swap the whole scratch.
+                scratch[name], rows, gradient = _merged(scratch[name], *everywhere((rows, gradients[name])))
                 new_tables[name], moments[name] = _apply_to_rows(optimiser, table, old, rows, gradient)
             else:
                 gradient = _add_rows(jnp.zeros_like(table), rows, gradients[name])

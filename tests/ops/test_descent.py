@@ -1,3 +1,8 @@
+import os
+import re
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +10,7 @@ import optax
 import pytest
 
 from jaxrec.ops import descent
+from jaxrec.training import runtime
 
 KEY, EXAMPLES, USED = jax.random.key(0), 37, 6
 RANDOM = np.random.default_rng(0)
@@ -80,3 +86,17 @@ def test_an_epoch_visits_each_example_once_and_ignores_padding():
     )
     np.testing.assert_allclose(state.weights["tables"]["visits"], np.arange(40) < EXAMPLES)
     assert value == pytest.approx(np.arange(EXAMPLES).mean())
+
+
+def test_devices_swap_a_batch_of_a_large_table_and_never_all_of_it():
+    env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    code = subprocess.run([sys.executable, __file__], env=env, check=True, capture_output=True, text=True).stdout
+    swapped = re.findall(r"= (.*) all-(?:reduce|gather)\(", code)
+    assert swapped and not [shapes for shapes in swapped if str(USED + LARGE) in shapes]
+
+
+if __name__ == "__main__":  # the number of devices is fixed once JAX starts
+    adam, sizes = optax.adam(0.1), {"examples": EXAMPLES, "batch_size": 8}
+    with runtime.using(runtime.mesh_of(2)):
+        one_epoch = jax.jit(lambda state: descent.epoch(adam, state, KEY, **sizes, draw=draw, loss=loss))
+        print(one_epoch.lower(descent.init(adam, start(LARGE))).compile().as_text())
