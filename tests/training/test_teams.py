@@ -201,6 +201,11 @@ SHARING = [
 ]
 
 
+def thirds_and_nothing(data, team):
+    first, last = np.array([0, 1, 1, 2, 3])[team.index : team.index + 2] * len(data) // 3
+    return data.rows(np.arange(first, last)).replace(team=team)
+
+
 def test_every_model_that_shares_rows_is_checked():
     names = jaxrec.list_models().model
     assert {name for name in names if registry.get(name).shares_rows} == {name for name, _ in SHARING}
@@ -208,14 +213,14 @@ def test_every_model_that_shares_rows_is_checked():
 
 @pytest.mark.parametrize(("name", "settings"), SHARING, ids=str)
 def test_a_model_prepares_from_shares_what_it_does_from_all_the_rows(tiny, monkeypatch, name, settings):
-    monkeypatch.setattr(layouts, "lane_count", lambda entries: 3)
+    monkeypatch.setattr(layouts, "lane_count", lambda entries: 4)
     settings = dict(settings)
     trainer, config = make_trainer(name, tiny, settings, task=settings.pop("task", None))
     assert trainer.model.shares_rows(Settings.of(config, trainer.task))
     data, stages, earlier = trainer.loop.data, stages_of(trainer.model, config, trainer.task), {}
     for stage in stages:
         settings = Settings.of(config, trainer.task, stage.reads)
-        shares = between(3, lambda team, s=stage, c=settings: s.prepare(c, read_share(data, team), earlier))
+        shares = between(4, lambda team, s=stage, c=settings: s.prepare(c, thirds_and_nothing(data, team), earlier))
         assert_together(shares, stage.prepare(settings, data.replace(), earlier))
         if stage is not stages[-1]:
             earlier[stage.name] = trainer.loop.run(stage, settings, earlier, epochs=0).export
