@@ -65,7 +65,6 @@ def latest_rows(data: Dataset) -> np.ndarray | None:
     if not team.total(int(verdicts is not None)):
         return None
     home, keep = to_judge(np.full(len(data), team.index, np.uint16)), np.empty(len(data), bool)
-    keep[np.argsort(judge, kind="stable")] = team.dealer(home)(
-        np.ones(len(home), bool) if verdicts is None else verdicts
-    )
+    verdicts = np.ones(len(home), bool) if verdicts is None else verdicts
+    keep[np.argsort(judge, kind="stable")] = team.dealer(home)(verdicts)
     return keep

@@ -11,7 +11,10 @@ from jax.sharding import PartitionSpec
 
 from jaxrec.data.dataset import round_up
 from jaxrec.data.team import Team
+from jaxrec.errors import UserError
 from jaxrec.ops.sharding import AXIS, by_batch, device_count
+
+_MOST_ROWS = 2_000_000_000  # positions are int32
 
 
 @jax.tree_util.register_dataclass
@@ -48,6 +51,8 @@ class Spread:
 def spread(team: Team, rows: np.ndarray, spare: int = 0) -> Any:
     """The team's `rows` end to end, then at least `spare` of zeros, to a rounded length. Alone, a plain array."""
     counts = team.gather(len(rows))
+    if counts.sum() > _MOST_ROWS:
+        raise UserError(f"This model can draw from at most {_MOST_ROWS:,} rows, and was given {counts.sum():,}.")
     shape = (round_up(int(counts.sum()) + spare), *rows.shape[1:])
 
     def padded(length: int) -> np.ndarray:

@@ -86,9 +86,8 @@ def place(tree: Any, mesh: Mesh | None) -> Any:
             split = functools.partial(put, spec=PartitionSpec(AXIS), length=len(node.plan))
             node = dataclasses.replace(node, **{name: jax.tree.map(split, getattr(node, name)) for name in LANE_FIELDS})
         if isinstance(node, Spread):
-            node = dataclasses.replace(
-                node, runs=put(node.runs, PartitionSpec(AXIS), len(node.runs) * len(node.firsts))
-            )
+            runs = put(node.runs, PartitionSpec(AXIS), len(node.runs) * len(node.firsts))
+            node = dataclasses.replace(node, runs=runs)
         return jax.tree.map(functools.partial(put, spec=PartitionSpec()), node)
 
     return jax.tree.map(put_node, tree, is_leaf=lambda node: isinstance(node, Rows | Spread))

@@ -17,7 +17,7 @@ from jaxrec.data.scanning import read_share
 from jaxrec.models import factors, registry
 from jaxrec.models.config import Settings
 from jaxrec.ops import rows as layouts
-from jaxrec.ops.spread import Spread
+from jaxrec.ops.spread import Spread, spread
 from jaxrec.training.fitting import make_trainer
 from jaxrec.training.history import History
 from jaxrec.training.trainer import stages_of
@@ -188,6 +188,12 @@ def test_each_process_lays_out_its_own_lanes(size, lanes):
         return layouts.group_rows(row[own], column[own], 310, value[own], lanes=lanes, team=team)
 
     assert_together(between(size, work), alone)
+
+
+def test_more_rows_than_int32_can_index_are_refused():
+    share = np.broadcast_to(np.int32(0), 1_100_000_000)
+    with pytest.raises(jaxrec.UserError, match="was given 2,200,000,000"):
+        between(2, lambda team: spread(team, share))
 
 
 ROW_SOLVED = ["als", "ials", "nn-mf-tr", "svd", "pmf", "lfm", "social-mf", "trust-mf", "trust-svd", "cfi"]
