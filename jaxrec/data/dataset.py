@@ -58,6 +58,8 @@ class Dataset:
         items: attributes in the order of `item_ids` (categorical, float or text; missing where unknown), or None.
         name: what to call the data in reports.
         notes: what loading and filtering left out or changed, as sentences.
+        warnings: those of `notes` that may make a result wrong. Loading warns of them, and reports repeat them.
+        time_unit: how numbers in the time column were read, so that a model reads later files alike; or None.
         team: the processes that hold the rows between them. Only a model that `shares_rows` sees more than one; then
             `len` and the columns are this process's, while ids, links, `size` and the counts are everyone's.
     """
@@ -74,6 +76,8 @@ class Dataset:
     items: pd.DataFrame | None = None
     name: str = "data"
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    time_unit: str | None = None
     team: Team = ALONE
 
     def __len__(self) -> int:
@@ -142,7 +146,7 @@ class Dataset:
         digest = hashlib.blake2b(digest_size=16)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is None or field.name in ("name", "notes", "team"):
+            if value is None or field.name in ("name", "notes", "warnings", "time_unit", "team"):
                 continue
             digest.update(f"{field.name} {len(value)} {getattr(value, 'columns', pd.Index([])).tolist()}".encode())
             if isinstance(value, pd.Index | pd.Series | pd.DataFrame):

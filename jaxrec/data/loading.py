@@ -15,7 +15,7 @@ from jaxrec.data.attributes import align, read_items
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.ids import Coded, code_pair, unite
 from jaxrec.data.options import Columns, ReadOptions, as_names
-from jaxrec.data.repeats import latest_rows
+from jaxrec.data.repeats import repeat_notes
 from jaxrec.data.roles import RATINGS, Wanted, plain_name
 from jaxrec.data.sources import open_table
 from jaxrec.data.table import listed, shown
@@ -48,8 +48,7 @@ def load(
 ) -> Dataset:
     """Reads ratings, and optionally trust links and item attributes, from files or DataFrames.
 
-    Where a user rated an item twice in the same context, the latest row wins. `notes` on the result says what was
-    left out.
+    Every row is kept, repeats included. `notes` on the result says what was left out.
 
     Args:
         ratings: a table of `user, item` and optionally `rating, timestamp, review`. A `Dataset` is returned as it is.
@@ -99,7 +98,7 @@ def load_between(
         data = data.replace(context=data.context.apply(_with_all_labels, team=team))
     if len(data) > 4_000_000:  # Arrow would keep the memory of the columns it read, where NumPy cannot use it
         pa.default_memory_pool().release_unused()
-    data = _without_repeats(data, notes)
+    notes += repeat_notes(data)
     if links:
         kept, dropped = clean_links(ends[0], ends[1], links.weight, len(user_ids))
         notes += links.notes + dropped
@@ -198,11 +197,3 @@ def _check_numeric(numeric: tuple[str, ...], available: list[str]) -> None:
     if unknown := [name for name in numeric if plain_name(name) not in known]:
         choices = f"Those are {listed(available)}." if available else "Name it in --context too."
         raise UserError(f"--numeric names {shown(unknown[0])}, which is no context or item attribute. {choices}")
-
-
-def _without_repeats(data: Dataset, notes: list[str]) -> Dataset:
-    if (keep := latest_rows(data)) is None:
-        return data
-    same = "user and item" if data.context is None else "user, item and context"
-    notes.append(f"{data.team.total(np.count_nonzero(~keep)):,} rows repeat a {same}; the latest of each is kept.")
-    return data.rows(keep)

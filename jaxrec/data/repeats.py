@@ -68,3 +68,10 @@ def latest_rows(data: Dataset) -> np.ndarray | None:
     verdicts = np.ones(len(home), bool) if verdicts is None else verdicts
     keep[np.argsort(judge, kind="stable")] = team.dealer(home)(verdicts)
     return keep
+
+
+def repeat_notes(data: Dataset) -> list[str]:
+    if (keep := latest_rows(data)) is None:
+        return []
+    same = "user and item" if data.context is None else "user, item and context"
+    return [f"{data.team.total(np.count_nonzero(~keep)):,} rows repeat a {same}; a model learns the latest of each."]

@@ -16,7 +16,7 @@ from jaxrec.models import auto
 from jaxrec.models.config import Settings, configure
 from jaxrec.ops import metrics
 from jaxrec.terminal import harmless
-from jaxrec.training import cluster, fitting, preparing
+from jaxrec.training import cluster, fitting, preparing, runtime
 from jaxrec.training.fitted import Fitted
 from jaxrec.training.trainer import Run, Trainer, first_choices, wants_validation
 
@@ -33,6 +33,7 @@ class _Entry(NamedTuple):
 
 
 @functools.wraps(fitting.fit)
+@runtime.isolated()
 def fit(model: Any, data: Any, **settings: Any) -> Fitted:
     if model not in (auto.AUTO, auto.AUTO.name):
         return fitting.fit(model, data, **settings)

@@ -32,7 +32,7 @@ class Progress:
 class Checkpoint:
     """One stage's file, named by a hash of all that decides its result, so that no other run can pick it up."""
 
-    def __init__(self, folder: Path, identity: str) -> None:
+    def __init__(self, folder: Path, identity: Any) -> None:
         digest = hashlib.blake2b(f"{VERSION} {jax.__version__} {identity}".encode(), digest_size=16).hexdigest()
         self.path = folder / f"{digest}.checkpoint"
         self._due = time.monotonic() + LEAST_SECONDS_BETWEEN

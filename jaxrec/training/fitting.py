@@ -26,6 +26,7 @@ from jaxrec.training.scoring import Scorer
 from jaxrec.training.trainer import Run, Trainer, first_choices, wants_validation
 
 
+@runtime.isolated()
 def fit(
     model: str | Model,
     data: Any,
@@ -93,7 +94,6 @@ def make_trainer(
     progress: bool = False,
 ) -> tuple[Trainer, Any]:
     """Checks a request as `fit` takes it, and returns a trainer on all the rows, with the config asked for."""
-    runtime.keep_compiled_code()
     model = model if isinstance(model, Model) else registry.get(model)
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise UserError(f"seed must be a whole number, 0 or more, not {seed!r}.")

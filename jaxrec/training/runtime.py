@@ -7,7 +7,7 @@ import gc
 import numbers
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,13 @@ def keep_compiled_code() -> None:
         compilation_cache.reset_cache()
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Wraps each public call that compiles."""
+    keep_compiled_code()
+    yield
 
 
 def make_room_for_code() -> None:

@@ -55,7 +55,6 @@ def save(
 
 def restore(path: PathLike) -> dict[str, Any]:
     """The fields that `save` was given."""
-    runtime.keep_compiled_code()
     runtime.make_room_for_code()
     header, arrays = storage.read(path, "model")
     try:

@@ -167,6 +167,6 @@ class Trainer:
         if self.folder is None:
             return None
         rows = [data.fingerprint for data in (self.loop.data, self.held_out) if data is not None]
-        checkpoint = Checkpoint(self.folder, f"{rows} {identity}")
+        checkpoint = Checkpoint(self.folder, (rows, identity, self.model))
         self.checkpoints.append(checkpoint.path)
         return checkpoint
