@@ -11,11 +11,11 @@ from absl import flags
 
 import jaxrec
 from jaxrec.cli.data_flags import define_data, load_data, reading_options
-from jaxrec.cli.model_flags import define_plugin, run_plugins
+from jaxrec.cli.model_flags import define_order, define_plugin, run_plugins
 from jaxrec.cli.output import check_output, say
 
 _PASSED_ON: tuple[str, ...] = ("models", "out", "task", "seeds", "folds", "by", "split_seed", "trials")
-_PASSED_ON += ("metric", "relevant", "negatives", "devices")
+_PASSED_ON += ("metric", "relevant", "negatives", "order", "devices")
 
 
 def define(args: flags.FlagValues) -> None:
@@ -34,6 +34,7 @@ def define(args: flags.FlagValues) -> None:
     flags.DEFINE_float("relevant", None, "The lowest rating that counts as a hit in a list.", flag_values=args)
     flags.DEFINE_integer("negatives", None, "Rank among this many sampled items, not all.", flag_values=args)
     flags.DEFINE_string("devices", None, "How many devices share the work, or `all`.", flag_values=args)
+    define_order(args)
     define_plugin(args)
     define_data(args)
 
@@ -49,9 +50,7 @@ def run(args: flags.FlagValues) -> None:
     data = load_data(args, default="demo")
     run_plugins(args)
     command = shlex.join(["jaxrec", "compare", *given])
-    if isinstance(test := _test(args.test), str) and args.threshold is not None and args.relevant is None:
-        options["relevant"] = args.threshold  # or the test file's low ratings would count as hits
-    print(jaxrec.compare(data, test=test, cutoffs=cutoffs, rerun=command, **options))
+    print(jaxrec.compare(data, test=_test(args.test), cutoffs=cutoffs, rerun=command, **options))
     if args.out is not None:
         say(f"Wrote {Path(args.out, 'report.html')}, with tables beside it.")
 

@@ -35,6 +35,11 @@ def define_settings(args: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("set", [], "A setting, as rank=30. Repeat it for more.", flag_values=args)
 
 
+def define_order(args: flags.FlagValues) -> None:
+    text = "What orders lists: what a user would choose and like, or the predicted rating alone."
+    flags.DEFINE_enum("order", "choice", ["choice", "rating"], text, args)
+
+
 def pairs_of(args: flags.FlagValues, name: str) -> dict[str, str]:
     """The values of a repeatable flag that takes key=value, or several of those with commas between."""
     pairs = [part.partition("=") for value in getattr(args, name) for part in re.split(r",(?=[^,=]+=)", value)]

@@ -30,6 +30,17 @@ class Links(NamedTuple):
         return pd.DataFrame({"truster": truster, "trustee": trustee, "weight": self.weight})
 
 
+class RuledOut(NamedTuple):
+    """Rows that a threshold or a negative label rules out. No model learns from them, but they count as seen."""
+
+    user: np.ndarray
+    item: np.ndarray
+    timestamp: np.ndarray  # zeros where the data has no times
+
+    def rows(self, keep: np.ndarray) -> "RuledOut":
+        return RuledOut(*(column[keep] for column in self))
+
+
 def round_up(size: int, steps: int = 4) -> int:
     """The next of `steps` sizes in each doubling, so that similar inputs share one compiled program."""
     unit = max(1, (1 << (max(size, 1).bit_length() - 1)) // steps)
@@ -48,7 +59,7 @@ class Dataset:
     Attributes:
         user_ids: every user with a row or a link, as sorted text.
         item_ids: every item with a row or attributes, as sorted text.
-        user: int32 positions in `user_ids`, one a row. Rows keep the file's order.
+        user: int32 positions in `user_ids`, one a row. Rows keep the file's order, repeats included.
         item: int32 positions in `item_ids`.
         rating: float64, or None where the data has no ratings.
         timestamp: float64 seconds since 1970 (or the file's own numbers), or None.
@@ -56,6 +67,8 @@ class Dataset:
         context: one categorical or float column for each context field, or None.
         trust: the links, or None.
         items: attributes in the order of `item_ids` (categorical, float or text; missing where unknown), or None.
+        ruled_out: the rows that `threshold` took away, or None.
+        threshold: the lowest rating that it kept, or None.
         name: what to call the data in reports.
         notes: what loading and filtering left out or changed, as sentences.
         warnings: those of `notes` that may make a result wrong. Loading warns of them, and reports repeat them.
@@ -74,6 +87,8 @@ class Dataset:
     context: pd.DataFrame | None = None
     trust: Links | None = None
     items: pd.DataFrame | None = None
+    ruled_out: RuledOut | None = None
+    threshold: float | None = None
     name: str = "data"
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -146,12 +161,12 @@ class Dataset:
         digest = hashlib.blake2b(digest_size=16)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is None or field.name in ("name", "notes", "warnings", "time_unit", "team"):
+            if value is None or field.name in ("name", "notes", "warnings", "time_unit", "threshold", "team"):
                 continue
             digest.update(f"{field.name} {len(value)} {getattr(value, 'columns', pd.Index([])).tolist()}".encode())
             if isinstance(value, pd.Index | pd.Series | pd.DataFrame):
                 value = pd.util.hash_pandas_object(value, index=False).to_numpy()
-            for array in value if isinstance(value, Links) else [value]:
+            for array in value if isinstance(value, tuple) else [value]:
                 digest.update(np.ascontiguousarray(array).data)
         if self.team.size > 1:
             digest = hashlib.blake2b(self.team.gather(np.frombuffer(digest.digest(), np.uint8)).data, digest_size=16)
@@ -179,7 +194,7 @@ class Dataset:
         """The rows at sorted `positions` among the team's, in every process, with no links or attributes."""
         first = self.team.gather(len(self))[: self.team.index].sum()
         own = positions[(positions >= first) & (positions < first + len(self))] - first
-        return self.rows(own).replace(trust=None, items=None).whole()
+        return self.rows(own).replace(trust=None, items=None, ruled_out=None).whole()
 
     def whole(self) -> Self:
         """Every process's rows, in each of them, with no times or reviews."""
@@ -205,18 +220,24 @@ class Dataset:
         used_items = self.item_counts[: len(self.item_ids)] > 0
         if self.trust is not None:
             used_users[self.trust.truster] = used_users[self.trust.trustee] = True
+        if self.ruled_out is not None:
+            used_users[self.ruled_out.user] = True
         if self.items is not None:
             used_items |= self.items.notna().any(axis=1).to_numpy()
         if used_users.all() and used_items.all():
             return self
         new_user, new_item = (np.cumsum(used, dtype=np.int32) - 1 for used in (used_users, used_items))
         links = self.trust and Links(new_user[self.trust.truster], new_user[self.trust.trustee], self.trust.weight)
+        if (ruled_out := self.ruled_out) is not None:
+            user, item, timestamp = ruled_out.rows(used_items[ruled_out.item])  # the other items cannot be listed
+            ruled_out = RuledOut(new_user[user], new_item[item], timestamp)
         return self.replace(
             user_ids=self.user_ids[used_users],
             item_ids=self.item_ids[used_items],
             user=new_user[self.user],
             item=new_item[self.item],
             trust=links,
+            ruled_out=ruled_out,
             items=None if self.items is None else self.items[used_items].reset_index(drop=True),
         )
 
@@ -230,6 +251,12 @@ class Dataset:
     def trust_frame(self) -> pd.DataFrame | None:
         """The links as `truster, trustee, weight`, with ids as text."""
         return None if self.trust is None else self.trust.to_frame(self.user_ids)
+
+    def ruled_out_frame(self) -> pd.DataFrame | None:
+        """The ruled-out rows as `user, item`, with ids as text."""
+        if self.ruled_out is None:
+            return None
+        return pd.DataFrame({"user": self.user_ids[self.ruled_out.user], "item": self.item_ids[self.ruled_out.item]})
 
     def item_frame(self) -> pd.DataFrame | None:
         """The attributes, after a column of item ids."""

@@ -152,10 +152,29 @@ class ContextCoder:
                     value[:, position] = np.where(np.isnan(numbers), 1, _standardised(numbers, *self.scales[name]))
                 else:
                     given = as_categories(column)
-                    known = pd.Index(self.labels[name], dtype="str").get_indexer(given.categories)
-                    index[:, position] += np.append(known + 1, 0)[given.codes]
+                    index[:, position] += np.append(self._places(name, given.categories) + 1, 0)[given.codes]
             start += self._span(name)
         return index, value
+
+    def unseen(self, frame: pd.DataFrame | None) -> dict[str, list[str]]:
+        """For each categorical field that has any, the values in `frame` that training never saw."""
+        found = {}
+        for name, column in () if frame is None else frame.items():
+            if name in self.labels:
+                given = as_categories(Column(as_cells(column), str)).categories
+                if values := given[self._places(name, given) < 0].tolist():
+                    found[name] = values
+        return found
+
+    def _places(self, name: str, values: pd.Index) -> np.ndarray:
+        """Each value's place among the field's labels, or -1. Letter case counts only where labels differ by it."""
+        labels = pd.Index(self.labels[name], dtype="str")
+        places = labels.get_indexer(values)
+        if (places >= 0).all():
+            return places
+        by_plain = pd.Series(np.arange(len(labels)), labels.str.casefold())
+        by_plain = by_plain[~by_plain.index.duplicated(keep=False)]
+        return np.where(places >= 0, places, by_plain.reindex(values.str.casefold(), fill_value=-1))
 
     def to_json(self) -> dict[str, Any]:
         return {"fields": list(self.fields), "labels": self.labels, "scales": {k: [*v] for k, v in self.scales.items()}}

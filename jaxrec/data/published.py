@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.loading import load
-from jaxrec.data.repeats import context_codes, row_keys
+from jaxrec.data.repeats import context_codes, merged, row_keys
 from jaxrec.data.splits import mix, row_hashes
 
 
@@ -51,7 +51,7 @@ def _ml_100k(ratings: Path, movies: Path) -> Dataset:
 
 def _frappe(logs: Path) -> Dataset:
     """Each log with label 1, and two apps that the user did not use in that context with label -1."""
-    used = load(logs, context=FRAPPE_CONTEXT)
+    used = merged(load(logs, context=FRAPPE_CONTEXT))
     situation = pd.factorize(row_keys([(used.user, len(used.user_ids)), *context_codes(used.context)]))[0]
     apps, bits = len(used.item_ids), row_hashes(used, "negatives")
     log, item = np.tile(np.arange(len(used)), 3), np.tile(used.item, 3)

@@ -1,4 +1,4 @@
-"""Rows that say the same thing twice."""
+"""Rows that repeat a user and item. A `Dataset` keeps them all, and each side of a split is merged on its own."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,11 @@ def row_keys(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
         keys *= count
         keys += codes
     return keys
+
+
+def pair_keys(user: np.ndarray, item: np.ndarray) -> np.ndarray:
+    """One int64 a row, in order of user and then item."""
+    return user.astype(np.int64) << 32 | item
 
 
 def context_codes(context: pd.DataFrame | None) -> list[tuple[np.ndarray, int]]:
@@ -68,6 +73,22 @@ def latest_rows(data: Dataset) -> np.ndarray | None:
     verdicts = np.ones(len(home), bool) if verdicts is None else verdicts
     keep[np.argsort(judge, kind="stable")] = team.dealer(home)(verdicts)
     return keep
+
+
+def merged(data: Dataset) -> Dataset:
+    """The latest row of each user, item and context, unless the pair has a later row that is ruled out."""
+    if (keep := latest_rows(data)) is not None:
+        data = data.rows(keep)
+    return without_overruled(data)
+
+
+def without_overruled(data: Dataset) -> Dataset:
+    """Drops each row whose user and item have a later row that is ruled out. Context makes that another event."""
+    if data.ruled_out is None or data.timestamp is None or data.context is not None:
+        return data
+    user, item, timestamp = data.ruled_out
+    last = pd.Series(timestamp).groupby(pair_keys(user, item)).max()
+    return data.rows(~(last.reindex(pair_keys(data.user, data.item)).to_numpy() > data.timestamp))
 
 
 def repeat_notes(data: Dataset) -> list[str]:

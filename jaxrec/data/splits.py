@@ -1,12 +1,14 @@
-"""Train and test rows. A row's side follows from a hash of the seed, its ids and its context, and nothing else."""
+"""Train and test rows. A row's side follows from a hash of the seed, its ids and, for clicks, its context."""
 
 import hashlib
 import numbers
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.repeats import without_overruled
 from jaxrec.errors import UserError
 
 _BLOCK = 1 << 16  # rows hashed at a time, so that the work stays in cache
@@ -44,19 +46,21 @@ def row_hashes(data: Dataset, salt: str, context: list[str] | None = None) -> np
     return hashes
 
 
-def _draw(data: Dataset, purpose: str, seed: int) -> np.ndarray:
+def draw(data: Dataset, purpose: str, seed: int, task: str | None = None) -> np.ndarray:
+    """64 random bits a row. A pair's rows share theirs, but for clicks, where each context is a question of its own."""
     if not isinstance(seed, numbers.Integral):
         raise UserError(f"seed must be a whole number, not {seed!r}.")
-    return row_hashes(data, f"{purpose} {int(seed)}")
+    by_context = data.context is not None and (task or data.task) == "click"
+    return row_hashes(data, f"{purpose} {int(seed)}", None if by_context else [])
 
 
 def _below(hashes: np.ndarray, share: float) -> np.ndarray:
     return hashes < np.uint64(min(int(share * 2**64), 2**64 - 1))
 
 
-def holdout_mask(data: Dataset, share: float, seed: int = 0) -> np.ndarray:
+def holdout_mask(data: Dataset, share: float, seed: int = 0, task: str | None = None) -> np.ndarray:
     """Marks about `share` of the rows for validation, independently of what `split` draws with the same seed."""
-    return _below(_draw(data, "validation", seed), share)
+    return _below(draw(data, "validation", seed, task), share)
 
 
 def _times(data: Dataset, by: str) -> np.ndarray:
@@ -75,22 +79,39 @@ def _newest(data: Dataset, share: float) -> np.ndarray:
     return min(masks, key=lambda mask: abs(mask.mean() - share))
 
 
-def _last_of_each_user(data: Dataset, seed: int) -> np.ndarray:
-    mask = data.user_counts[data.user] > 1
-    for values in (_times(data, "last"), _draw(data, "last", seed)):  # the hash settles ties
+def _last_of_each_user(data: Dataset, seed: int, task: str | None) -> np.ndarray:
+    mask = np.ones(len(data), bool)
+    for values in (_times(data, "last"), draw(data, "last", seed, task)):  # the hash settles ties
         best = np.full(len(data.user_ids), values.min())
         np.maximum.at(best, data.user[mask], values[mask])
         mask &= values == best[data.user]
-    return mask
+    return mask & (np.bincount(data.user, ~mask) > 0)[data.user]
 
 
-def _sides(data: Dataset, held_out: np.ndarray) -> tuple[Dataset, Dataset]:
+def _sides(data: Dataset, held_out: np.ndarray, also: Callable[[Dataset], np.ndarray]) -> tuple[Dataset, Dataset]:
+    """`also` marks the ruled-out rows that belong with the `held_out` ones, which training must not know of."""
     if held_out.all() or not held_out.any():
         side = "training" if held_out.any() else "test"
         raise UserError(
             f"This split of {len(data):,} rows leaves no {side} rows. It needs more data or other settings."
         )
-    return data.rows(~held_out).compact(), data.replace(trust=None, items=None).rows(held_out).compact()
+    train, test = data.rows(~held_out), data.replace(trust=None, items=None).rows(held_out)
+    if data.ruled_out is not None:
+        hidden = also(Dataset(data.user_ids, data.item_ids, **data.ruled_out._asdict()))
+        train = train.replace(ruled_out=data.ruled_out.rows(~hidden))
+        test = without_overruled(test.replace(ruled_out=data.ruled_out.rows(hidden))).replace(ruled_out=None)
+    return train.compact(), test.compact()
+
+
+def _by_rule(data: Dataset, holds_out: Callable[[Dataset], np.ndarray]) -> tuple[Dataset, Dataset]:
+    return _sides(data, holds_out(data), holds_out)
+
+
+def _by_time(data: Dataset, held_out: np.ndarray, group: Callable[[Dataset], np.ndarray]) -> tuple[Dataset, Dataset]:
+    """The future of each `group` of rows starts at its first held-out one."""
+    starts = np.full(len(data.user_ids), np.inf)
+    np.minimum.at(starts, group(data)[held_out], _times(data, "time")[held_out])
+    return _sides(data, held_out, lambda rows: _times(rows, "time") >= starts[group(rows)])
 
 
 def _check_data(data: Dataset) -> None:
@@ -98,7 +119,9 @@ def _check_data(data: Dataset) -> None:
         raise UserError(f"Expected a Dataset, not {type(data).__name__}. Make one with jaxrec.load.")
 
 
-def split(data: Dataset, test: float = 0.2, seed: int = 0, by: str = "random") -> tuple[Dataset, Dataset]:
+def split(
+    data: Dataset, test: float = 0.2, seed: int = 0, by: str = "random", *, task: str | None = None
+) -> tuple[Dataset, Dataset]:
     """Splits the rows into (train, test). Trust links and item attributes stay with train.
 
     Args:
@@ -106,30 +129,35 @@ def split(data: Dataset, test: float = 0.2, seed: int = 0, by: str = "random") -
         test: the share of rows to hold out, which is met approximately.
         seed: picks the rows, the same way on every machine and for any row order.
         by: "random"; "time" for the newest rows; or "last" for the newest row of each user who has two or more.
+        task: what the split is for, by default the data's own task. Only for "click" does a random split part the
+            rows of one user and item, by their context.
     """
     _check_data(data)
     if not isinstance(test, numbers.Real) or not 0 < test < 1:
         raise UserError(f"test must be a share between 0 and 1, such as 0.2, not {test!r}.")
     if by == "random":
-        return _sides(data, _below(_draw(data, "test", seed), test))
+        return _by_rule(data, lambda rows: _below(draw(rows, "test", seed, task), test))
     if by == "time":
-        return _sides(data, _newest(data, test))
+        return _by_time(data, _newest(data, test), lambda rows: np.zeros_like(rows.user))
     if by == "last":
-        return _sides(data, _last_of_each_user(data, seed))
+        return _by_time(data, _last_of_each_user(data, seed, task), lambda rows: rows.user)
     raise UserError(f"by must be random, time or last, not {by!r}.")
 
 
-def folds(data: Dataset, k: int = 5, seed: int = 0) -> list[tuple[Dataset, Dataset]]:
-    """`k` pairs of (train, test), in which each row is a test row once."""
+def folds(data: Dataset, k: int = 5, seed: int = 0, *, task: str | None = None) -> list[tuple[Dataset, Dataset]]:
+    """`k` pairs of (train, test), in which each row is a test row once. `task` is as for `split`."""
     _check_data(data)
     if not isinstance(k, numbers.Integral) or not 2 <= k <= len(data):
         raise UserError(f"The number of folds must be from 2 to the number of rows ({len(data):,}), not {k!r}.")
-    fold = _draw(data, "fold", seed) % np.uint64(k)
-    return [_sides(data, fold == number) for number in range(k)]
+
+    def one_fold(number: int) -> tuple[Dataset, Dataset]:
+        return _by_rule(data, lambda rows: draw(rows, "fold", seed, task) % np.uint64(k) == number)
+
+    return [one_fold(number) for number in range(k)]
 
 
-def overlap(train: Dataset, test: Dataset) -> int:
-    """How many test rows have the user, item and context of a training row."""
+def repeating(train: Dataset, test: Dataset, task: str) -> np.ndarray:
+    """Marks the test rows with the user and item of a training row and, for clicks, its context too."""
     shared = [] if train.context is None or test.context is None else [c for c in train.context if c in test.context]
-    known, asked = (row_hashes(data, "overlap", shared) for data in (train, test))
-    return int(pd.Series(asked).isin(known).sum())
+    known, asked = (row_hashes(data, "overlap", shared if task == "click" else []) for data in (train, test))
+    return pd.Series(asked).isin(known).to_numpy()

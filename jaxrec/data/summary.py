@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.loading import load
+from jaxrec.data.repeats import pair_keys
 from jaxrec.terminal import harmless
 
 FEW_ROWS = 5
@@ -70,7 +71,8 @@ def inspect(data: Dataset | pd.DataFrame | str | os.PathLike[str], *args: Any, *
     users, items = int(np.count_nonzero(data.user_counts)), int(np.count_nonzero(data.item_counts))
     facts = Summary(name=data.name, rows=len(data), users=users, items=items)
     if len(data):
-        facts.update(task=data.task, density=len(data) / (users * items))
+        pairs = int(np.count_nonzero(np.diff(np.sort(pair_keys(data.user, data.item))))) + 1
+        facts.update(pairs=pairs, task=data.task, density=pairs / (users * items))
         facts.update(rows_per_user=_spread(data.user_counts), rows_per_item=_spread(data.item_counts))
         facts[f"users_with_{FEW_ROWS}_rows_or_fewer"] = users - int(np.count_nonzero(data.user_counts > FEW_ROWS))
         facts.update(_row_facts(data))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.repeats import pair_keys
 from jaxrec.models.contract import Query
 from jaxrec.ops import metrics
 from jaxrec.training.scoring import Scorer
@@ -13,17 +14,21 @@ from jaxrec.training.scoring import Scorer
 _SMALLEST_SHARE = 0.05  # a member with less is not worth training again
 _ERRORS_TO_BEAT = 2.0  # standard errors of the gain over the first model
 _SHORT_LIST = 30
-_MOST_USERS = 4000
+_MOST_USERS, _USERS_TO_SCALE_BY = 4000, 500
 _MERIT_SCALE = 0.1  # a member this far behind the best, relatively, has 1/e of its merit
 
 
 class Blend(NamedTuple):
-    """Each member's w and γ, as `jaxrec.models.auto` uses them, and its share of the blend; and the blend's metric."""
+    """Each member's w and γ, as `jaxrec.models.ensemble` uses them, and its share of the blend.
+
+    `value` is the blend's metric and `alone` each member's, all on the same rows.
+    """
 
     weights: np.ndarray
     powers: np.ndarray
     shares: np.ndarray
     value: float
+    alone: np.ndarray
     why: str
 
 
@@ -39,7 +44,8 @@ def of_predictions(scorers: Sequence[Scorer], rows: Dataset) -> Blend:
     why = "these weights had the lowest error on the validation rows, by more than chance would explain"
     if gains.sum() <= _ERRORS_TO_BEAT * gains.std() * np.sqrt(len(gains)):
         weights, why = np.eye(len(scorers))[0], "no other model or blend was clearly better on the validation rows"
-    return Blend(weights, np.zeros(len(scorers)), weights, float(np.sqrt(np.mean((errors @ weights) ** 2))), why)
+    value, alone = float(np.sqrt(np.mean((errors @ weights) ** 2))), np.sqrt(np.mean(errors**2, axis=0))
+    return Blend(weights, np.zeros(len(scorers)), weights, value, alone, why)
 
 
 def of_lists(scorers: Sequence[Scorer], rows: Dataset) -> Blend:
@@ -53,8 +59,8 @@ def of_lists(scorers: Sequence[Scorer], rows: Dataset) -> Blend:
     pool = np.sort(np.concatenate([each.items for each in lists], axis=1), axis=1)
     listed = (pool >= 0) & (np.diff(pool, axis=1, prepend=-1) > 0)
     owner, item = users[np.nonzero(listed)[0]], pool[listed]
-    liked, hits = np.unique(rows.user.astype(np.int64) << 32 | rows.item), np.zeros(pool.shape, bool)
-    hits[listed], relevant = np.isin(owner.astype(np.int64) << 32 | item, liked), np.bincount(liked >> 32)[users]
+    liked, hits = np.unique(pair_keys(rows.user, rows.item)), np.zeros(pool.shape, bool)
+    hits[listed], relevant = np.isin(pair_keys(owner, item), liked), np.bincount(liked >> 32)[users]
 
     # Each member's scores, in units of their spread at the top of a list of a user with as many rows.
     activity = np.log1p(scorers[0].history.length[users])
@@ -73,7 +79,16 @@ def of_lists(scorers: Sequence[Scorer], rows: Dataset) -> Blend:
     fitted = serious * _softmax_weights(scores * serious, listed, hits / np.minimum(relevant, 10)[:, None])
     shares = _shares(_shares(fitted) + merit / merit.sum())
     why = "shares follow how well each model found the validation rows, alone and beside the others"
-    return Blend(shares * np.exp(offsets), powers, shares, value_of(shares), why)
+    return Blend(shares * np.exp(offsets), powers, shares, value_of(shares), alone, why)
+
+
+def to_unit_spread(scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
+    """The w and γ that put a lone member's scores on the scale that `of_lists` gives a blend's."""
+    users = np.flatnonzero(scorer.history.length)
+    users = users[:: -(-len(users) // _USERS_TO_SCALE_BY)]
+    lists = scorer.lists(scorer.ask_for(users), _SHORT_LIST)
+    slope, intercept = _spread_by_activity(*lists, np.log1p(scorer.history.length[users]))
+    return np.exp([-intercept]), np.array([-slope])
 
 
 def _shares(weights: np.ndarray) -> np.ndarray:

@@ -76,24 +76,34 @@ _CANDIDATES = {
 }
 
 
-def plan(data: Dataset, task: str, budget: float, named: str) -> tuple[list[Variant], dict[str, str]]:
-    """The models to try in order, and the reason for each one that is left out."""
+class Plan(NamedTuple):
+    """The models to try in order, the reason for each one that is left out, and the seconds that they should take."""
+
+    variants: list[Variant]
+    left_out: dict[str, str]
+    seconds: float
+
+
+def plan(data: Dataset, task: str, budget: float, named: str = "") -> Plan:
     if named:
-        return [_member(entry) for entry in variants.entries(named, task) if entry != "auto"] or [_member("auto")], {}
+        entries = [entry for entry in variants.entries(named, task) if entry != "auto"] or ["auto"]
+        return Plan([_member(entry) for entry in entries], {}, budget)
     size = Size(len(data) / 1e6, len(data.user_ids) / 1e3, len(data.item_ids) / 1e3)
-    chosen, left_out, suited = [], {}, [candidate for candidate in _CANDIDATES[task] if candidate.suits(data)]
+    suited = [candidate for candidate in _CANDIDATES[task] if candidate.suits(data)]
     if (seconds := suited[0].seconds(size)) > budget:
         # One fit with no validation costs half as much.
         name = "ials" if task == "ranking" else _BAYES.text if seconds / 2 <= budget else "als"
-        return [variants.parse(name)], {"other models": f"not tried: comparing any would take over {seconds:.0f} s"}
+        reason = f"not tried: comparing any would take over {seconds:.0f} s"
+        return Plan([variants.parse(name)], {"other models": reason}, budget)
+    chosen, left_out, left = [], {}, budget
     for candidate in suited:
         variant = variants.parse(candidate.text, candidate.label)
-        if (seconds := candidate.seconds(size)) <= budget:
+        if (seconds := candidate.seconds(size)) <= left:
             chosen.append(variant)
-            budget -= seconds
+            left -= seconds
         else:
-            left_out[variant.label] = f"not tried: it would take about {seconds:.0f} s, and {budget:.0f} s were left"
-    return chosen, left_out
+            left_out[variant.label] = f"not tried: it would take about {seconds:.0f} s, and {left:.0f} s were left"
+    return Plan(chosen, left_out, budget - left)
 
 
 def _member(entry: object) -> Variant:

@@ -17,16 +17,19 @@ from jaxrec.data import splits
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.loading import load, read_rows
 from jaxrec.data.options import ReadOptions
+from jaxrec.data.repeats import merged
 from jaxrec.errors import Diverged, UnsuitableData, UserError
 from jaxrec.evaluation import provenance, resuming
-from jaxrec.evaluation.measuring import Fold, Protocol, check_count
+from jaxrec.evaluation.measuring import Fold, Protocol, check_count, liked_rating
+from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE
 from jaxrec.evaluation.results import Cell, Comparison
-from jaxrec.evaluation.variants import Models, Variant, line_up
+from jaxrec.evaluation.variants import Models, Variant, line_up, rankers
 from jaxrec.files import PathLike
 from jaxrec.terminal import harmless
-from jaxrec.training.runtime import Devices
+from jaxrec.training.runtime import Devices, isolated
 
 
+@isolated()
 def compare(
     data: Any,
     models: Models = None,
@@ -42,6 +45,7 @@ def compare(
     cutoffs: int | Iterable[int] | None = None,
     relevant: float | None = None,
     negatives: int | None = None,
+    order: str = "choice",
     activity: Iterable[int] = (5, 20, 100),
     out: PathLike | None = None,
     checkpoint: PathLike | None = None,
@@ -56,7 +60,8 @@ def compare(
         data: a `Dataset`, or a table that `load` takes.
         models: names, "all", `Model`s, or a dict from labels to those. A name may carry changes: `nn-mf-tr:paper`,
             `als:rank=8:reg=5`, `conf-smf:no-trust`. The default is a short list for the task, with any models that
-            you registered. The trivial baselines are always added.
+            you registered. The trivial baselines are always added. On ratings, the default also compares lists,
+            in the result's `lists`.
         seeds: how many fits of each model on each split, or their seeds. The splits do not change with them.
         test: the share of rows to hold out (0.2), or a table of test rows, in which case all of `data` trains.
         folds: cross-validate over this many folds instead.
@@ -68,6 +73,7 @@ def compare(
         cutoffs: list lengths, as for `evaluate`.
         relevant: the lowest rating that is a hit, as for `evaluate`.
         negatives: rank each user's test items among this many sampled items, not the whole catalogue.
+        order: "rating" has models of ratings or clicks list by their prediction alone.
         activity: the numbers of training rows at which the groups of users end.
         out: a folder for the reports.
         checkpoint: a folder for each finished fit's results, by default `cells` in `out`. Repeating a killed call
@@ -81,31 +87,49 @@ def compare(
         hint = "Give trust, items and context to `load`, and a model's settings after its name, as 'als:rank=8'."
         raise UserError(f"compare has no argument {name!r}. {'Use seeds or split_seed.' if name == 'seed' else hint}")
     data = load(data, **options)
+    also_lists = models is None and task is None and data.task == "rating"
     variants, task = line_up(models, data, task)
-    protocol = Protocol.of(task, metric, cutoffs, relevant, negatives, activity)
+    protocols = [Protocol.of(task, metric, cutoffs, relevant, negatives, activity, order)]
     seeds, trials = _check_seeds(seeds), check_count("trials", trials, 0)
-    pairs, split = _split(data, test, folds, by, split_seed, options)
+    pairs, split, cautions = _split(data, test, folds, by, split_seed, task, options)
+    entrants = [(variant, [0]) for variant in variants]
+    if also_lists:
+        liked = liked_rating(pairs[0][0]) if relevant is None else relevant
+        protocols.append(Protocol.of("ranking", None, cutoffs, liked, negatives, activity, order))
+        entrants = [(variant, [0, 1]) for variant in variants] + [(ranker, [1]) for ranker in rankers(variants)]
     runner = _Runner(trials, checkpoint or (None if out is None else Path(out, "cells")), devices, progress)
-    runner.say(f"Comparing models for {task} on {data.name}, with {split}.")
+    runner.say(f"Comparing models for {task}{' and lists' * also_lists} on {data.name}, with {split}.")
 
-    cells: list[Cell] = []
-    skipped, prepared = {}, [Fold(train, held_out, protocol) for train, held_out in pairs]
-    tested = pd.Index(pd.concat([fold.test.user_ids.to_series() for fold in prepared]).unique())
-    for variant in variants:
+    prepared = [[Fold(train, held_out, protocol) for protocol in protocols] for train, held_out in pairs]
+    if also_lists and not all(measured[1].can_judge_lists() for measured in prepared):
+        entrants, protocols = [(variant, [0]) for variant in variants], protocols[:1]
+        cautions.append(f"Lists are not compared. {NOTHING_TO_JUDGE}")
+    tested = pd.Index(pd.concat([held_out.user_ids.to_series() for _, held_out in pairs]).unique())
+    cells: list[list[Cell]] = [[] for _ in protocols]
+    skipped: list[dict[str, str]] = [{} for _ in protocols]
+    for variant, entered in entrants:
         try:
-            cells += [
-                runner.cell(variant, fold, n, seed, tested) for n, fold in enumerate(prepared, 1) for seed in seeds
+            fits = [
+                runner.cells(variant, [measured[n] for n in entered], number, seed, tested)
+                for number, measured in enumerate(prepared, 1)
+                for seed in seeds
             ]
         except (UnsuitableData, Diverged) as reason:
-            skipped[variant.label] = str(reason)
+            skipped[entered[0]][variant.label] = str(reason)
             runner.say(f"{variant.label} is left out: {reason}")
-    if not cells:
-        raise UnsuitableData(next(iter(skipped.values())))
+        else:
+            for n, own in zip(entered, zip(*fits, strict=True), strict=True):
+                cells[n] += own
+    if not cells[0]:
+        raise UnsuitableData(next(iter(skipped[0].values())))
 
     asked: dict[str, Any] = {"seeds": seeds, "test": test, "folds": folds, "by": by, "split_seed": split_seed}
-    asked |= {"task": task, "trials": trials, "metric": metric, "cutoffs": protocol.cutoffs or None}
-    about = provenance.describe(data, pairs, split, variants, asked | {"relevant": relevant, "negatives": negatives})
-    comparison = Comparison(tuple(cells), protocol, skipped, about | {"rerun": rerun or about["rerun"]})
+    asked |= {"task": None if also_lists else task, "trials": trials, "metric": metric, "order": order}
+    asked |= {"cutoffs": protocols[0].cutoffs or None, "relevant": relevant, "negatives": negatives}
+    about = provenance.describe(data, pairs, split, None if also_lists else variants, asked)
+    about["rerun"] = rerun or about["rerun"]
+    lists = Comparison(tuple(cells[1]), protocols[1], skipped[1], about) if len(protocols) > 1 else None
+    comparison = Comparison(tuple(cells[0]), protocols[0], skipped[0], about, (*data.warnings, *cautions), lists)
     if out is not None:
         comparison.save(out)
     return comparison
@@ -121,27 +145,32 @@ def _check_seeds(seeds: Any) -> list[int]:
 
 
 def _split(
-    data: Dataset, test: Any, folds: int | None, by: str, seed: int, options: dict[str, Any]
-) -> tuple[list[tuple[Dataset, Dataset]], str]:
-    """The pairs of (train, test), and how they were made, in words."""
+    data: Dataset, test: Any, folds: int | None, by: str, seed: int, task: str, options: dict[str, Any]
+) -> tuple[list[tuple[Dataset, Dataset]], str, list[str]]:
+    """The pairs of (train, test), how they were made in words, and what a reader should know of the test rows."""
     if folds is not None:
         if test is not None or by != "random":
             raise UserError("folds makes equal random parts, so it cannot be used with test or by.")
-        return splits.folds(data, folds, seed), f"{folds} folds"
-    if test is None or isinstance(test, numbers.Real):
+        return splits.folds(data, folds, seed, task=task), f"{folds} folds", []
+    if is_made := test is None or isinstance(test, numbers.Real):
         share: Any = 0.2 if test is None else test
-        pair = splits.split(data, share, seed, by)
+        train, rows = splits.split(data, share, seed, by, task=task)
         words = {"random": f"a random {share:.0%}", "time": f"the newest {share:.0%}", "last": "each user's last row"}
-        return [pair], f"{words[by]} held out"
-    if by != "random":
+        split, cautions = f"{words[by]} held out", []
+    elif by != "random":
         raise UserError("The test rows are given, so by has nothing to split.")
-    context = pd.DataFrame() if data.context is None else data.context
-    numeric = context.select_dtypes("number").columns
-    rows = read_rows(test, context=list(context), numeric=list(numeric), skip=("review",), **options).compact()
-    if not (repeated := splits.overlap(data, rows)):
-        return [(data, rows)], "the given test rows"
-    warnings.warn(leak := f"{repeated:,} of {len(rows):,} test rows are also training rows", stacklevel=3)
-    return [(data, rows)], f"the given test rows ({leak})"
+    else:
+        context = pd.DataFrame() if data.context is None else data.context
+        numeric = context.select_dtypes("number").columns
+        rows = read_rows(test, context=list(context), numeric=list(numeric), skip=("review",), **options).compact()
+        train, split, cautions = data, "the given test rows", list(rows.warnings)
+    if repeated := int(splits.repeating(train, distinct := merged(rows), task).sum()):
+        overlap = f"{repeated:,} of {len(distinct):,} test rows are also training rows"
+        split += f" ({overlap})"
+        cautions.append(f"{overlap}, by user and item. Measures of lists leave them out.")
+        if not is_made:
+            warnings.warn(overlap, stacklevel=4)
+    return [(train, rows)], split, cautions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,41 +184,41 @@ class _Runner:
         if self.progress:
             print(harmless(message), file=sys.stderr)
 
-    def cell(self, variant: Variant, fold: Fold, number: int, seed: int, tested: pd.Index) -> Cell:
-        """One fit and its measures, or what was kept of the same work."""
-        protocol, trials = fold.protocol, self.trials if variant.model.space else 0
-        identity = None
+    def cells(self, variant: Variant, folds: list[Fold], number: int, seed: int, tested: pd.Index) -> list[Cell]:
+        """One fit, measured under the protocol of each of `folds`, which share their rows; or what was kept of that."""
+        first, trials, identity = folds[0], self.trials if variant.model.space else 0, None
         if self.folder is not None:
-            rows = (fold.train.fingerprint, fold.test.fingerprint, variant.without)
-            tuned = (trials, sorted(variant.settings)) if trials else None
-            identity = (rows, variant.model, variant.config(protocol.task), variant.task, seed, tuned, protocol)
+            rows = (first.train.fingerprint, first.train.threshold, first.test.fingerprint, variant.without)
+            tuned, config = (trials, sorted(variant.settings)) if trials else None, variant.config(first.protocol.task)
+            identity = (rows, variant.model, config, variant.task, seed, tuned, [fold.protocol for fold in folds])
         facts, arrays = resuming.remembered(
-            self.folder, identity, lambda scratch: self._fit(variant, fold, seed, trials, scratch)
+            self.folder, identity, lambda scratch: self._fit(variant, folds, seed, trials, scratch)
         )
-        value, seconds = facts["metrics"][protocol.metric], facts["fit_seconds"]
-        self.say(f"  {variant.label}, fold {number}, seed {seed}: {protocol.metric} {value:.4f}, {seconds:.1f} s")
-        influence = np.zeros(len(tested), np.float32)
-        influence[tested.get_indexer(fold.test.user_ids)] = arrays["influence"]
-        return Cell(variant.label, seed, number, influence, **facts)
+        cells = []
+        for n, measured in enumerate(facts["measured"]):
+            influence = np.zeros(len(tested), np.float32)
+            influence[tested.get_indexer(first.test.user_ids)] = arrays[str(n)]
+            cells.append(Cell(variant.label, seed, number, influence, **measured, **facts["fit"]))
+        deciding = [(fold.protocol.metric, cell) for fold, cell in zip(folds, cells, strict=True)]
+        values = ", ".join(f"{metric} {cell.metrics[metric]:.4f}" for metric, cell in deciding)
+        self.say(f"  {variant.label}, fold {number}, seed {seed}: {values}, {cells[0].fit_seconds:.1f} s")
+        return cells
 
-    def _fit(self, variant: Variant, fold: Fold, seed: int, trials: int, scratch: Path | None) -> resuming.Record:
-        train, started = variant.given(fold.train), time.perf_counter()
-        how = {"seed": seed, "task": variant.task or fold.protocol.task, "preset": variant.preset, "progress": False}
+    def _fit(
+        self, variant: Variant, folds: list[Fold], seed: int, trials: int, scratch: Path | None
+    ) -> resuming.Record:
+        train, task, started = variant.given(folds[0].train), folds[0].protocol.task, time.perf_counter()
+        how = {"seed": seed, "task": variant.task or task, "preset": variant.preset, "progress": False}
         how |= {"devices": self.devices, **variant.settings}
         if trials:
             model = jaxrec.tune(variant.model, train, trials=trials, out=scratch, **how).model
         else:
             model = jaxrec.fit(variant.model, train, checkpoint=scratch, **how)
-        fitted = time.perf_counter()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*test rows repeat")  # said once, of the split
-            measures = fold.measure(model)
-        facts = {
-            "metrics": measures.metrics,
-            "groups": measures.groups,
-            "settings": provenance.plain(model.describe()),
-            "curve": model.report["curve"],
-            "fit_seconds": fitted - started,
-            "test_seconds": time.perf_counter() - fitted,
-        }
-        return facts, {"influence": measures.influence}
+        fit = {"fit_seconds": time.perf_counter() - started, "curve": model.report["curve"]}
+        fit["settings"] = provenance.plain(model.describe())
+        measured, influences = [], {}
+        for n, fold in enumerate(folds):
+            started = time.perf_counter()
+            values, influences[str(n)], groups = fold.measure(model, "rating" if model.task != task else None)
+            measured.append({"metrics": values, "groups": groups, "test_seconds": time.perf_counter() - started})
+        return {"fit": fit, "measured": measured}, influences

@@ -10,13 +10,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.filters import dislikes
+from jaxrec.data.repeats import merged
+from jaxrec.data.splits import repeating
 from jaxrec.errors import UserError
 from jaxrec.evaluation import negatives as sampling
-from jaxrec.evaluation.protocol import check_cutoffs, rank_test, read_test
+from jaxrec.evaluation.protocol import check_cutoffs, rank_test, read_test, relevant_rows
 from jaxrec.models.config import suggest
 from jaxrec.ops import metrics
 from jaxrec.training import outcomes
 from jaxrec.training.fitted import Fitted
+from jaxrec.training.scoring import check_order
 
 SAMPLED = "sampled_"
 
@@ -25,6 +29,13 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise UserError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
+
+
+def liked_rating(train: Dataset) -> float:
+    """The lowest rating that counts as a like where nobody says: the median, unless that is the lowest or a dislike."""
+    ratings = train.labels
+    better = ratings[(ratings > ratings.min()) & ~dislikes(ratings, train.scale)]
+    return float(max(np.quantile(ratings, 0.5, method="higher"), better.min() if len(better) else ratings.max()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +48,7 @@ class Protocol:
     relevant: float | None
     negatives: int | None
     activity: tuple[int, ...]
+    order: str = "choice"
 
     @classmethod
     def of(
@@ -47,6 +59,7 @@ class Protocol:
         relevant: float | None,
         negatives: int | None,
         activity: Iterable[int],
+        order: str = "choice",
     ) -> Self:
         ranks = task == "ranking" or any(option is not None for option in (cutoffs, relevant, negatives))
         lengths = sorted(set(check_cutoffs(cutoffs)), key=lambda n: (n != 10, n)) if ranks else []
@@ -58,7 +71,7 @@ class Protocol:
             raise UserError(f"Models cannot be compared by {metric!r} here. {suggest(str(metric), testable)}")
         count = None if negatives is None else check_count("negatives", negatives)
         edges = tuple(sorted({0, *(check_count("activity", edge, 0) for edge in activity)}))
-        return cls(task, chosen, tuple(lengths), relevant, count, edges)
+        return cls(task, chosen, tuple(lengths), relevant, count, edges, check_order(order))
 
     @property
     def groups(self) -> list[str]:
@@ -86,19 +99,27 @@ class Fold:
     @functools.cached_property
     def sample(self) -> Dataset:
         assert self.protocol.negatives is not None
-        return sampling.draw(self.train, self.test, self.protocol.negatives, self.protocol.relevant)
+        return sampling.draw(self.train, merged(self.test), self.protocol.negatives, self.protocol.relevant)
 
-    def measure(self, model: Fitted) -> Measures:
+    def can_judge_lists(self) -> bool:
+        train, test = self.train, merged(self.test)
+        wanted = relevant_rows(test, self.protocol.relevant) & ~repeating(train, test, "ranking")
+        raters = train.user_ids[np.unique(train.user[relevant_rows(train, None)])]
+        return bool(test.user_ids.isin(raters)[test.user[wanted]].any())
+
+    def measure(self, model: Fitted, order: str | None = None) -> Measures:
+        """`order` replaces the protocol's. A ranking model has only one."""
         protocol, values = self.protocol, dict[str, float]()
-        rows, query = read_test(model, self.test, need_rating=protocol.relevant is not None)
+        order = "choice" if model.task == "ranking" else order or protocol.order
+        rows, query, _ = test = read_test(model, self.test, need_rating=protocol.relevant is not None)
         if protocol.task != "ranking":
             predicted = outcomes.predictions(model.scorer, query, rows.labels)
             values |= predicted.metrics()
         if protocol.negatives is not None:
-            lists = sampling.rank(model, self.sample, max(protocol.cutoffs))
+            lists = sampling.rank(model, self.sample, max(protocol.cutoffs), order)
             values |= {SAMPLED + name: value for name, value in lists.metrics(protocol.cutoffs).items()}
         elif protocol.cutoffs:
-            lists = rank_test(model, rows, query, max(protocol.cutoffs), protocol.relevant)[0]
+            lists = rank_test(model, test, max(protocol.cutoffs), protocol.relevant, order)[0]
             values |= lists.metrics(protocol.cutoffs)
 
         name = protocol.metric.removeprefix(SAMPLED)

@@ -4,9 +4,12 @@ import numpy as np
 
 from jaxrec import memory
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.repeats import pair_keys
+from jaxrec.data.splits import repeating
 from jaxrec.errors import UserError
-from jaxrec.evaluation.protocol import relevant_rows
+from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE, relevant_rows
 from jaxrec.training.fitted import Fitted
+from jaxrec.training.listing import best_of_pairs
 from jaxrec.training.outcomes import Rankings
 
 
@@ -15,18 +18,21 @@ def draw(train: Dataset, test: Dataset, count: int, relevant: float | None) -> D
 
     The others are distinct training items that the user has no row for. No model has a part in the draw.
     """
-    random, seen = np.random.RandomState(0), train.rows(relevant_rows(train, None) | (train.task != "click"))
+    random, seen = np.random.RandomState(0), train.rows(relevant_rows(train, None))
     catalogue = train.item_ids[random.permutation(np.flatnonzero(seen.item_counts))]
     item_ids = catalogue.append(test.item_ids.difference(catalogue))
     user, item = train.user_ids.get_indexer(test.user_ids)[test.user], item_ids.get_indexer(test.item_ids)[test.item]
-    wanted = relevant_rows(test, relevant) & (user >= 0) & (seen.user_counts[user] > 0)
+    wanted = relevant_rows(test, relevant, train.threshold) & ~repeating(train, test, "ranking")
+    wanted &= (user >= 0) & (seen.user_counts[user] > 0)
     liked = np.unique(user[wanted] << 32 | item[wanted])
     if not len(liked):
-        raise UserError("No test row is both relevant and from a user with training rows, so no list can be judged.")
+        raise UserError(NOTHING_TO_JUDGE)
     users = np.unique(liked >> 32)
     memory.require(100 * len(users) * min(count, len(catalogue)), f"Sampling {count:,} negatives a user")
 
-    pairs = np.append(user, train.user) << 32 | np.append(item, item_ids.get_indexer(train.item_ids)[train.item])
+    rated = [(train.user, train.item), *([] if train.ruled_out is None else [train.ruled_out[:2]])]
+    place = item_ids.get_indexer(train.item_ids) & 0xFFFFFFFF
+    pairs = np.concatenate([user << 32 | item, *(pair_keys(own, place[theirs]) for own, theirs in rated)])
     taken = np.unique(pairs[np.isin(pairs >> 32, users) & (pairs & 0xFFFFFFFF < len(catalogue))])
     first, last = np.searchsorted(taken, [users << 32, (users + 1) << 32])
     free = len(catalogue) - (last - first)
@@ -44,16 +50,12 @@ def draw(train: Dataset, test: Dataset, count: int, relevant: float | None) -> D
     return Dataset(train.user_ids, item_ids, user, item, rating=(order < len(liked)).astype(np.float64))
 
 
-def rank(model: Fitted, sample: Dataset, k: int) -> Rankings:
+def rank(model: Fitted, sample: Dataset, k: int, order: str) -> Rankings:
     """The model's top k of each user's rows in `sample`. An item that it never trained on is a miss."""
-    scorer, query = model.scorer, model.read(sample)[1]
-    eligible = scorer.popularity[query.item] > 0
-    scores = np.where(eligible, scorer.each_pair(scorer.model.score_pairs, query), -np.inf)
-    order = np.lexsort((-scores, query.user))
-    users, first, owner = np.unique(query.user[order], return_index=True, return_inverse=True)
-    place = np.arange(len(order)) - first[owner]
-    top = (place < k) & eligible[order]
-    items, hits = np.full((len(users), k), -1), np.zeros((len(users), k), bool)
-    items[owner[top], place[top]], hits[owner[top], place[top]] = query.item[order[top]], sample.labels[order[top]]
-    relevant = np.bincount(owner, sample.labels[order]).astype(np.int64)
+    scorer, query = model.scorer, model.locate(sample)
+    scores = np.where(scorer.popularity[query.item] > 0, scorer.list_scores(query, order), -np.inf)
+    users, owner = np.unique(query.user, return_inverse=True)
+    best = best_of_pairs(owner, scores, len(users), k)
+    items, hits = np.append(query.item, -1)[best], np.append(sample.labels > 0, False)[best]
+    relevant = np.bincount(owner, sample.labels).astype(np.int64)
     return Rankings(users, items, hits, relevant, scorer.history.length[users], int(np.sum(scorer.popularity > 0)))

@@ -26,18 +26,25 @@ def fragment(comparison: "Comparison") -> str:
 
 
 def _render(template: str, comparison: "Comparison", **more: Any) -> str:
-    page = _environment().get_template(template)
-    return harmless(
-        page.render(
-            comparison=comparison,
-            heading=tables.heading(comparison),
-            metric=tables.title(comparison.metric),
-            direction="lower" if loss_of(comparison.metric, 1) > 0 else "higher",
-            summary=tables.summary(comparison),
-            **_intervals(comparison),
-            **more,
-        )
-    )
+    panels = [_panel(comparison, "summary", "")]
+    if comparison.lists is not None:
+        panels.append(_panel(comparison.lists, "lists", tables.lists_heading(comparison.lists)))
+    values = {"comparison": comparison, "heading": tables.heading(comparison), "panels": panels}
+    values |= {name: panels[0][name] for name in ("metric", "summary")}
+    return harmless(_environment().get_template(template).render(values | more))
+
+
+def _panel(comparison: "Comparison", name: str, subject: str) -> dict[str, Any]:
+    """One verdict with its table."""
+    return {
+        "name": name,
+        "subject": subject,
+        "verdict": comparison.verdict,
+        "metric": tables.title(comparison.metric),
+        "direction": "lower" if loss_of(comparison.metric, 1) > 0 else "higher",
+        "summary": tables.summary(comparison),
+        **_intervals(comparison),
+    }
 
 
 def _intervals(comparison: "Comparison") -> dict[str, Any]:

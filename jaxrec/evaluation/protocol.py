@@ -3,25 +3,40 @@
 import numbers
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.filters import dislikes
+from jaxrec.data.repeats import merged
 from jaxrec.errors import UserError
 from jaxrec.models.contract import Query
-from jaxrec.training import outcomes
+from jaxrec.training import outcomes, runtime
 from jaxrec.training.fitted import Fitted
 
 _LONGEST_CUTOFF = 10_000
+NOTHING_TO_JUDGE = (
+    "No test row is relevant, new to its user and from a user with training rows, so no list can be judged."
+)
 
 
+class Test(NamedTuple):
+    """Merged test rows, the same rows in a model's indices, and which of them have a pair that it has seen."""
+
+    rows: Dataset
+    query: Query
+    repeated: np.ndarray
+
+
+@runtime.isolated()
 def evaluate(
     model: Fitted,
     test: Any,
     *,
     cutoffs: int | Iterable[int] | None = None,
     relevant: float | None = None,
+    order: str = "choice",
     **options: Any,
 ) -> dict[str, float]:
     """The metrics of the model's task on `test`, then counts of what they cover.
@@ -30,23 +45,30 @@ def evaluate(
         model: a fitted model.
         test: a `Dataset`, a path or a DataFrame.
         cutoffs: the list lengths to measure; 10 by default.
-        relevant: the lowest rating that counts as relevant in a list; by default every row does, but for negative
-            clicks. With this or `cutoffs`, a rating or click model is measured on ranking too.
+        relevant: the lowest rating that counts as relevant in a list. The default is the model's threshold, or else
+            every row but negative ones. With this or `cutoffs`, a rating or click model is measured on lists too.
+        order: as for `Fitted.recommend`.
         **options: those of `load`, such as `columns` and `encoding`.
     """
     scorer, ranks = model.scorer, model.task == "ranking" or cutoffs is not None or relevant is not None
     lengths = check_cutoffs(cutoffs)
-    rows, query = read_test(model, test, need_rating=relevant is not None, **options)
+    rows, query, repeated = test = read_test(model, test, need_rating=relevant is not None, **options)
+    # For clicks in context, another context is another question.
+    if repeated.any() and not (model.task == "click" and (rows.context is not None or model.reading.context)):
+        consequence = " They cannot be listed, so the measures of lists leave them out." * ranks
+        message = f"{repeated.sum():,} of {len(rows):,} test rows repeat a training row's user and item.{consequence}"
+        warnings.warn(message, stacklevel=3)
     values: dict[str, float] = {}
     counts = {
         "rows": len(rows),
         "unknown_user_rows": int(np.count_nonzero(query.user == scorer.unknown_user)),
         "unknown_item_rows": int(np.count_nonzero(query.item == scorer.unknown_item)),
+        "repeated_rows": int(np.count_nonzero(repeated)),
     }
     if model.task != "ranking":
         values |= outcomes.predictions(scorer, query, rows.labels).metrics()
     if ranks:
-        lists, left_out = rank_test(model, rows, query, max(lengths), relevant)
+        lists, left_out = rank_test(model, test, max(lengths), relevant, order)
         values |= lists.metrics(lengths)
         counts |= {"users": len(lists.users), "users_without_history": left_out}
     return values | counts
@@ -59,42 +81,41 @@ def check_cutoffs(cutoffs: int | Iterable[int] | None) -> list[int]:
     return [int(n) for n in lengths]
 
 
-def read_test(model: Fitted, test: Any, *, need_rating: bool = False, **options: Any) -> tuple[Dataset, Query]:
-    """The test rows, checked against the model's task, and the same rows in its indices."""
-    rows, query = model.read(test, need_rating=need_rating or model.task != "ranking", skip=("review",), **options)
+def read_test(model: Fitted, test: Any, *, need_rating: bool = False, **options: Any) -> Test:
+    """The test rows, checked against the model's task."""
+    need_rating, context = need_rating or model.task != "ranking", model.reading.context
+    rows = model.read(test, context or (), need_rating=need_rating, skip=("review",), **options)
     if not len(rows):
         raise UserError("The test set has no rows.")
     low, high = model.scorer.scale
     if model.task == "click" and not np.isin(rows.labels, (low, high)).all():
         raise UserError(f"The model learnt from labels {low:g} and {high:g}, and the test rows have others.")
-    if rows.context is None and not model.scorer.coder.fields and (seen := _count_seen(model, query)):
-        warnings.warn(f"{seen:,} of {len(rows):,} test rows repeat a training row's user and item.", stacklevel=3)
-    return rows, query
+    # Rows that differ only in a context that is not at hand are no repeats.
+    if context is not None and set(context) <= set(() if rows.context is None else rows.context):
+        rows = merged(rows)
+    query = model.locate(rows)
+    users, owner = np.unique(query.user, return_inverse=True)
+    return Test(rows, query, model.scorer.seen(users).holds(owner, query.item))
 
 
-def relevant_rows(rows: Dataset, relevant: float | None) -> np.ndarray:
+def relevant_rows(rows: Dataset, relevant: float | None, threshold: float | None = None) -> np.ndarray:
+    """The rows rated `relevant` or more; by default, those that meet the training `threshold` and are not negative."""
     if relevant is not None:
         return rows.labels >= relevant
-    only_clicks = np.isin(rows.labels, (0, 1)).all() or np.isin(rows.labels, (-1, 1)).all()
-    return rows.labels > 0 if only_clicks else np.ones(len(rows), bool)
+    if rows.rating is None:
+        return np.ones(len(rows), bool)
+    scale = (0, 1) if np.isin(rows.rating, (0, 1)).all() else rows.scale
+    return ~dislikes(rows.rating, scale) & (rows.rating >= (-np.inf if threshold is None else threshold))
 
 
-def rank_test(
-    model: Fitted, rows: Dataset, query: Query, k: int, relevant: float | None
-) -> tuple[outcomes.Rankings, int]:
+def rank_test(model: Fitted, test: Test, k: int, relevant: float | None, order: str) -> tuple[outcomes.Rankings, int]:
     """Full rankings for the test users who have training rows, and the number of other users with a relevant row."""
-    scorer, wanted = model.scorer, relevant_rows(rows, relevant)
+    scorer, (rows, query, repeated) = model.scorer, test
+    wanted = relevant_rows(rows, relevant, model.reading.threshold) & ~repeated
     warm = scorer.history.length[query.user] > 0
     if not (wanted & warm).any():
-        raise UserError("No test row is both relevant and from a user with training rows, so no list can be judged.")
+        raise UserError(NOTHING_TO_JUDGE)
     # Unknown items get indices of their own, so that each counts as one miss.
     item = np.where(query.item == scorer.unknown_item, scorer.unknown_item + rows.item, query.item)
-    lists = outcomes.rankings(scorer, query.user[wanted & warm], item[wanted & warm], k)
+    lists = outcomes.rankings(scorer, query.user[wanted & warm], item[wanted & warm], k, order)
     return lists, len(np.unique(rows.user[wanted & ~warm]))
-
-
-def _count_seen(model: Fitted, query: Query) -> int:
-    history, users = model.scorer.history, np.flatnonzero(np.bincount(query.user))
-    seen = np.sort(np.repeat(users, history.length[users]) << 32 | history.items(users))
-    asked = np.sort(query.user.astype(np.int64) << 32 | query.item)
-    return int(np.count_nonzero(np.searchsorted(seen, asked, "right") > np.searchsorted(seen, asked)))

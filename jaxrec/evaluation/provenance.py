@@ -18,7 +18,7 @@ from jaxrec.evaluation.variants import Variant
 from jaxrec.ops import cores
 from jaxrec.version import VERSION
 
-_USUAL = {"by": "random", "split_seed": 0, "trials": 0}
+_USUAL = {"by": "random", "split_seed": 0, "trials": 0, "order": "choice"}
 
 
 def hardware() -> str:
@@ -39,17 +39,18 @@ def describe(
     data: Dataset,
     pairs: Sequence[tuple[Dataset, Dataset]],
     split: str,
-    variants: Sequence[Variant],
+    variants: Sequence[Variant] | None,
     asked: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """The data, split, software and hardware, and the call that repeats the work."""
+    """The data, split, software and hardware, and the call that repeats the work. No `variants` means the default."""
     given = [
         f"{name}={value!r}" if name != "test" or isinstance(value, numbers.Real | str) else "test=test"
         for name, value in asked.items()
         if value is not None and (name not in _USUAL or value != _USUAL[name])
     ]
-    labelled = any(variant.label != variant.text for variant in variants)
-    models = {v.label: v.text for v in variants} if labelled else [variant.text for variant in variants]
+    models: Any = variants and [variant.text for variant in variants]
+    if variants and any(variant.label != variant.text for variant in variants):
+        models = {variant.label: variant.text for variant in variants}
     libraries = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "numpy", "pandas"))
     unknown = sum(np.count_nonzero(~_has_rows(train, test)[test.user]) for train, test in pairs)
     return {

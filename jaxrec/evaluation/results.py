@@ -41,12 +41,16 @@ class Comparison:
         cells: every fit, in order of model, fold and seed.
         skipped: the reason for each model that could not run.
         about: the data, split, software and hardware, and how to rerun it.
+        cautions: what may be wrong with the data or the split.
+        lists: in the default comparison on ratings, that of the same fits' lists with ranking models'; else None.
     """
 
     cells: tuple[Cell, ...]
     protocol: Protocol
     skipped: dict[str, str]
     about: dict[str, Any]
+    cautions: tuple[str, ...] = ()
+    lists: "Comparison | None" = None
 
     @property
     def metric(self) -> str:
@@ -58,8 +62,10 @@ class Comparison:
 
     @functools.cached_property
     def results(self) -> pd.DataFrame:
-        """`model, seed, fold, metric, value`."""
-        rows = [(*cell[:3], *measured) for cell in self.cells for measured in cell.metrics.items()]
+        """`model, seed, fold, metric, value`, with the measures of `lists` too."""
+        cells = self.cells + (() if self.lists is None else self.lists.cells)
+        values = {(*cell[:3], metric): value for cell in cells for metric, value in cell.metrics.items()}
+        rows = [(*key, value) for key, value in values.items()]
         return pd.DataFrame(rows, columns=["model", "seed", "fold", "metric", "value"])
 
     @functools.cached_property
@@ -130,7 +136,7 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         """What a reader should know before trusting the verdict."""
-        notes = []
+        notes = list(self.cautions)
         if len(set(self._each("seed"))) == 1:
             notes.append("With one seed, the tests speak only of these fits: another seed may change a small lead.")
         if self.protocol.negatives is not None:
@@ -138,7 +144,8 @@ class Comparison:
                 f"Lists rank a user's test items among {self.protocol.negatives:,} sampled negatives. Such figures are "
                 "higher than those over the whole catalogue, and can order models differently."
             )
-        return notes + [f"{label} could not run: {reason}" for label, reason in self.skipped.items()]
+        skipped = self.skipped | ({} if self.lists is None else self.lists.skipped)
+        return notes + [f"{label} could not run: {reason}" for label, reason in skipped.items()]
 
     def __repr__(self) -> str:
         return tables.text(self)

@@ -1,5 +1,6 @@
 """A comparison as text: for the terminal, Markdown and LaTeX. Names and reasons stay text in each."""
 
+import functools
 import re
 import textwrap
 from collections.abc import Callable
@@ -29,6 +30,10 @@ def heading(comparison: "Comparison") -> str:
     return f"{about['data']}, {comparison.protocol.task}: {about['split']}, {count} seed{'s' * (count > 1)}"
 
 
+def lists_heading(lists: "Comparison") -> str:
+    return f"Lists, where a test rating of {lists.protocol.relevant:g} or more is a hit"
+
+
 def summary(comparison: "Comparison") -> pd.DataFrame:
     """The main table, as the words and numbers to show."""
     table, measured = comparison.table, comparison.cells[0].metrics
@@ -52,11 +57,14 @@ def activity(comparison: "Comparison") -> pd.DataFrame:
 
 
 def text(comparison: "Comparison") -> str:
+    wrapped, lists = functools.partial(textwrap.fill, width=110, break_on_hyphens=False), comparison.lists
     parts = [
         heading(comparison),
         aligned(summary(comparison)),
         f"{title(comparison.metric)} by the user's number of training rows:\n{aligned(activity(comparison))}",
-        *(textwrap.fill(words, 110, break_on_hyphens=False) for words in (comparison.verdict, *comparison.notes)),
+        wrapped(comparison.verdict),
+        *(() if lists is None else (f"{lists_heading(lists)}:\n{aligned(summary(lists))}", wrapped(lists.verdict))),
+        *map(wrapped, comparison.notes),
     ]
     return harmless("\n\n".join(parts))
 
@@ -69,11 +77,15 @@ def aligned(frame: pd.DataFrame) -> str:
 
 
 def markdown(comparison: "Comparison") -> str:
+    of_lists = []
+    if (lists := comparison.lists) is not None:
+        of_lists = [f"## {lists_heading(lists)}", _markdown(lists.verdict), markdown_table(summary(lists))]
     parts = [
         f"# {_markdown(heading(comparison))}",
         _markdown(comparison.verdict),
         markdown_table(summary(comparison)),
         *(f"Note: {_markdown(note)}" for note in comparison.notes),
+        *of_lists,
         f"## {title(comparison.metric)} by the user's number of training rows",
         markdown_table(activity(comparison)),
         "## To rerun it",
@@ -90,10 +102,15 @@ def markdown_table(frame: pd.DataFrame) -> str:
 
 
 def latex(comparison: "Comparison") -> str:
+    main, lists = _latex_table(comparison, heading(comparison)), comparison.lists
+    return main if lists is None else main + _latex_table(lists, lists_heading(lists))
+
+
+def _latex_table(comparison: "Comparison", subject: str) -> str:
     header, *rows = _rows(summary(comparison).drop(columns="verdict"), _latex)
     rows[0][:2] = (rf"\textbf{{{cell}}}" for cell in rows[0][:2])
     header_line, *lines = (" & ".join(row) + r" \\" for row in (header, *rows))
-    caption = " ".join([f"{heading(comparison)}. Mean ± deviation over the fits.", *comparison.notes])
+    caption = " ".join([f"{subject}. Mean ± deviation over the fits.", *comparison.notes])
     opening = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(caption)}}}"]
     opening += [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", header_line, r"\midrule"]
     return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from jaxrec.data.splits import row_hashes
+from jaxrec.data.splits import draw
 from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.evaluation import resuming
 from jaxrec.evaluation.measuring import check_count
@@ -148,7 +148,9 @@ def _check_space(model: Model, config: Any, space: Space | None, fixed: Mapping[
 def _judges(trainer: Trainer, folds: int | None) -> list[Trainer]:
     masks: list[Any] = [None]
     if folds is not None:
-        fold = row_hashes(trainer.loop.data, f"tuning {trainer.loop.seed}") % np.uint64(check_count("folds", folds, 2))
+        fold = draw(trainer.loop.data, "tuning", trainer.loop.seed, trainer.task) % np.uint64(
+            check_count("folds", folds, 2)
+        )
         masks = [fold == number for number in range(min(folds, trainer.loop.data.size))]
     judges = [judge for mask in masks if (judge := trainer.validating(mask)) is not None]
     if len(judges) < len(masks):

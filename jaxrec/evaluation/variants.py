@@ -16,10 +16,11 @@ Models = str | Model | Iterable[str | Model] | Mapping[str, str | Model] | None
 
 BASELINES = {"rating": ("mean", "bias"), "click": ("mean", "bias"), "ranking": ("popular",)}
 # Strong, and quick to compile: a first comparison should end within a minute.
+_QUICK_RANKERS = ("ials", "ease")
 _SHORT_LIST = {
     "rating": ("als", "nn-mf-tr", "bayes-mf"),
     "click": ("als", "bayes-mf", "cfm"),
-    "ranking": ("ials", "ease", "draat"),
+    "ranking": (*_QUICK_RANKERS, "draat"),
 }
 
 
@@ -91,6 +92,13 @@ def line_up(models: Models, data: Dataset, task: str | None) -> tuple[list[Varia
             raise UserError(f"{variant.label} cannot be measured on the {task} task.")
         variant.config(task)
     return list(variants.values()), task
+
+
+def rankers(beside: list[Variant]) -> list[Variant]:
+    """The ranking models that the lists of a default comparison on ratings are set against."""
+    own = _suited([name for name in registry.names() if name not in registry.BUILT_IN], "ranking")
+    taken = {variant.label for variant in beside}
+    return [parse(name) for name in (*BASELINES["ranking"], *_QUICK_RANKERS, *own) if name not in taken]
 
 
 def entries(models: Any, task: str) -> list[str | Model]:

@@ -117,6 +117,10 @@ class Settings:
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{name!r} is not a config field, or is missing from this stage's `reads`")
 
+    def to_dict(self) -> dict[str, Any]:
+        """The config's fields, less `patience`, which only training reads."""
+        return {name: value for name, value in self._static if name != "task"} | self._traced
+
     def __repr__(self) -> str:
         return f"Settings({dict(self._static) | self._traced})"
 

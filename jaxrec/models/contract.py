@@ -10,7 +10,7 @@ have a meaning:
 
 - `params["users"]`: a dict of every array whose first axis is users. `with_users` grows and updates these.
 - `params["users"]["friends"]`: int32 (users, n), nearest first and -1 for none, serves `model.friends`.
-- `params["items"]["factors"]`: (items, k) serves `model.similar_items`, by cosine.
+- `params["items"]["factors"]`: (items, k) serves `model.similar_items`, by cosine shrunk for items with few rows.
 """
 
 import dataclasses
@@ -56,6 +56,9 @@ class Query(NamedTuple):
             days = np.clip(np.floor(data.timestamp / 86_400), -(2**30), 2**30)
             day = np.where(np.isnan(days), NO_DAY, days).astype(np.int32)
         return cls(data.user, data.item, day, *coder.encode(data.context, len(data)))
+
+    def rows(self, keep: Any) -> "Query":
+        return Query(*(field[keep] for field in self))
 
 
 class Newcomers(NamedTuple):
@@ -129,7 +132,7 @@ class Model:
         vectors: `(config, params) -> (base, users, items)`, jitted, where the score is exactly `base[u] + users[u] ·
             items[i]`. It stands in for `score_items`, and lets top-k skip items too short to make a list.
         fold_in: `(config, params, newcomers) -> dict`: new rows for entries of `params["users"]`, on the host.
-            Under the key "shared" it may also give whole replacements for other entries of `params`.
+            Under the key "shared" it may also give replacements for other arrays of `params`.
         item_similarity: `(config, params, item) -> (item_slots,)`, on the host, for a model with no item factors.
             It serves `model.similar_items`, which leaves out items at 0.
         deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
@@ -173,3 +176,11 @@ class Model:
     choices: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     space: Mapping[str, Range | Sequence[Any]] = dataclasses.field(default_factory=dict)
     shares_rows: Callable[[Settings], bool] | None = None
+
+
+class Trained(NamedTuple):
+    """A model, with the config and params that its functions take."""
+
+    model: Model
+    config: Any
+    params: Params

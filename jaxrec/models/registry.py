@@ -11,7 +11,7 @@ from jaxrec.models.contract import TASKS, Model
 # Each module lists its models in `MODELS`.
 _MODULES = {
     "nn_mf_tr": ("nn-mf-tr",),
-    "auto": ("auto",),
+    "ensemble": ("auto",),
     "trivial": ("mean", "bias", "popular"),
     "als": ("als",),
     "bayes_mf": ("bayes-mf",),

@@ -13,12 +13,18 @@ import pandas as pd
 from jaxrec.data.dataset import Dataset, Links
 from jaxrec.data.ids import as_ids, read_ids
 from jaxrec.data.loading import read_links, read_rows
+from jaxrec.data.options import ReadOptions
+from jaxrec.data.table import listed
 from jaxrec.errors import UserError
 from jaxrec.files import PathLike
 from jaxrec.models.config import suggest
 from jaxrec.models.contract import Query, normal_reach
-from jaxrec.training import folding, lookup, saving
-from jaxrec.training.scoring import Scorer
+from jaxrec.training import folding, lookup, requests, runtime, saving, similarity
+from jaxrec.training.history import Exclusions
+from jaxrec.training.listing import Lists
+from jaxrec.training.preparing import Reading
+from jaxrec.training.requests import NamedItems
+from jaxrec.training.scoring import Scorer, each_pair
 
 _ROWS_IN_A_PAGE = 1 << 20
 
@@ -41,6 +47,7 @@ class Fitted:
     feature_names: tuple[str, ...]
     links: Links | None
     folded: np.ndarray
+    reading: Reading
     report: dict[str, Any]
 
     @property
@@ -73,16 +80,24 @@ class Fitted:
             **dataclasses.asdict(self.config),
             **{f"{stage} stopped at epoch": epoch for stage, epoch in self.report["stopped_at"].items()},
             **{f"validation {metric}": value for metric, value in self.report["validation"].items()},
+            **({} if self.reading.threshold is None else {"threshold": self.reading.threshold}),
+            **self.report.get("selection", {}),
             **({} if describe is None else describe(self.scorer.config, jax.device_get(self.scorer.params))),
         }
 
-    def read(self, source: Any, **options: Any) -> tuple[Dataset, Query]:
-        """Rows from a table, read with this model's context columns, and the same rows in its indices."""
-        scorer = self.scorer
-        rows = read_rows(source, context=scorer.coder.fields, numeric=scorer.coder.numeric, **options)
-        user = self._find("user", rows.user_ids)[rows.user]
-        return rows, Query.of(rows, scorer.coder)._replace(user=user, item=self._find("item", rows.item_ids)[rows.item])
+    def read(self, source: Any, context: tuple[str, ...] = (), **options: Any) -> Dataset:
+        """Rows from a table, read as the training table was, with any further `context` columns."""
+        coder = self.scorer.coder
+        rows = read_rows(source, context=(*coder.fields, *context), numeric=coder.numeric, **options)
+        self._warn_of_unseen(rows.context)
+        return rows
 
+    def locate(self, rows: Dataset) -> Query:
+        """`rows` in this model's indices."""
+        user, item = self._find("user", rows.user_ids)[rows.user], self._find("item", rows.item_ids)[rows.item]
+        return Query.of(rows, self.scorer.coder)._replace(user=user, item=item)
+
+    @runtime.isolated()
     def predict(self, pairs: Any, *, interval: float = 0.9, **options: Any) -> pd.DataFrame:
         """`user, item, prediction, basis` for each row of a table, in its order.
 
@@ -93,12 +108,13 @@ class Fitted:
             raise UserError(f"interval must be between 0 and 1, such as 0.9, not {interval!r}.")
         scorer = self.scorer
         unused = ("rating", "review") if "timestamps" in scorer.model.uses else ("rating", "review", "timestamp")
-        rows, query = self.read(pairs, skip=unused, **options)
+        rows = self.read(pairs, skip=unused, **options)
+        query = self.locate(rows)
         prediction = scorer.pairs(query)
         table = {"user": rows.user_ids[rows.user], "item": rows.item_ids[rows.item], "prediction": prediction}
-        table["basis"] = self._basis(query.user, query.item)
+        table["basis"] = self._basis(query.user, query.item, scorer.strangers(query.user))
         if scorer.model.deviation is not None and self.task != "ranking":
-            table["deviation"] = scorer.each_pair(scorer.model.deviation, query).astype(np.float64)
+            table["deviation"] = each_pair(scorer.model.deviation, scorer.config, scorer.params, query).astype(float)
             reach = table["deviation"] * (scorer.model.reach or normal_reach)(scorer.config, scorer.params, interval)
             table["lower"], table["upper"] = scorer.clip(prediction - reach), scorer.clip(prediction + reach)
         return pd.DataFrame(table)
@@ -106,7 +122,8 @@ class Fitted:
     def recommend(self, users: Any = None, top: int = 10, **choices: Any) -> pd.DataFrame:
         """`user, rank, item, score, basis`: each user's `top` unseen items, or as many as are eligible.
 
-        `choices` are `exclude`, `candidates`, `context` and `repeats`, as `recommend_pages` describes them.
+        A model of ratings or clicks lists what the user would both choose and like, and adds its `prediction`.
+        `choices` are `exclude`, `candidates`, `context`, `repeats` and `order`, as `recommend_pages` describes them.
         """
         pages = list(self.recommend_pages(users, top, **choices))
         return pages[0] if len(pages) == 1 else pd.concat(pages, ignore_index=True)
@@ -120,35 +137,66 @@ class Fitted:
         candidates: Any = None,
         context: Mapping[str, Any] | None = None,
         repeats: bool = False,
+        order: str = "choice",
+        **options: Any,
     ) -> Iterator[pd.DataFrame]:
         """Yields `recommend`'s table in pieces, so that memory does not grow with the number of users.
 
         Args:
             users: one id, several, a DataFrame or a `Path`. The default is every known user.
             top: the longest list.
-            exclude: items never to list, given as `users` may be.
-            candidates: the only items to list. The default is every training item.
+            exclude: items never to list, given as `users` may be. A table with users and items applies user by user.
+            candidates: the only items to list, given as `exclude` may be. The default is every training item.
             context: one value for any of the model's context columns.
-            repeats: whether a user's own training items may be listed.
+            repeats: whether items that a user has a row for may be listed. Ruled-out ones never are.
+            order: "rating" orders by the predicted rating or click alone.
+            **options: those of `load`, for arguments that are files.
         """
         if not isinstance(top, numbers.Integral) or top < 1:
             raise UserError(f"top must be a whole number, 1 or more, not {top!r}.")
-        scorer, ids = self.scorer, self.user_ids if users is None else read_ids(users, "user").unique()
+        ReadOptions.of(**options)
+        scorer, situation = self.scorer, self._situation(context)
+        ids = self.user_ids if users is None else read_ids(users, "user", **options).unique()
         index = np.arange(len(ids)) if users is None else self._find("user", ids)
-        allowed = scorer.popularity > 0 if candidates is None else self._item_mask(candidates, "candidates")
+        allowed, theirs = scorer.popularity > 0, None
+        excluded = Exclusions(((scorer.ruled_out, index),)) if repeats else scorer.seen(index)
+        if candidates is not None:
+            named = NamedItems.read(candidates, self.item_ids, "candidates", **options)
+            allowed = named.mask(len(allowed))
+            theirs = None if named.users is None else named.by_user(ids, "candidates")
         if exclude is not None:
-            allowed = allowed & ~self._item_mask(exclude, "exclude")
-        situation, k = self._situation(context), max(1, min(int(top), np.count_nonzero(allowed)))
+            named = NamedItems.read(exclude, self.item_ids, "exclude", **options)
+            if named.users is None:
+                allowed = allowed & ~named.mask(len(allowed))
+            else:
+                excluded = excluded.plus(named.by_user(ids, "exclude"), np.arange(len(ids)))
+        k = max(1, min(int(top), np.count_nonzero(allowed)))
         step = max(1, _ROWS_IN_A_PAGE // k)
         for first in range(0, max(len(ids), 1), step):
-            asked = index[first : first + step]
-            found = scorer.lists(scorer.ask_for(asked, situation), k, allowed, repeats=repeats)
-            row, rank = np.nonzero(found.items >= 0)
-            item = found.items[row, rank]
-            table = {"user": ids.take(first + row), "rank": rank + 1, "item": self.item_ids.take(item)}
-            table |= {"score": scorer.clip(found.scores[row, rank]), "basis": self._basis(asked[row], item)}
-            yield pd.DataFrame(table, copy=False)
+            rows = np.arange(first, min(first + step, len(ids)))
+            query, struck = scorer.ask_for(index[rows], situation), excluded.of_rows(rows)
+            with runtime.isolated():
+                if theirs is None:
+                    found = scorer.lists(query, k, allowed, struck, order)
+                else:
+                    found = requests.among(scorer, query, theirs.pairs(rows), k, allowed, struck, order)
+                page = self._page(ids[rows], query, found, order)
+            yield page
 
+    def _page(self, ids: pd.Index, query: Query, found: Lists, order: str) -> pd.DataFrame:
+        row, rank = np.nonzero(found.items >= 0)
+        scorer, item = self.scorer, found.items[row, rank]
+        table = {"user": ids.take(row), "rank": rank + 1, "item": self.item_ids.take(item)}
+        table["score"] = found.scores[row, rank].astype(np.float64)
+        table["basis"] = self._basis(query.user[row], item, scorer.strangers(query.user)[row])
+        if order == "rating":
+            table["score"] = scorer.clip(table["score"] + scorer.offset)
+            table["prediction"] = table["score"].copy()
+        elif self.task != "ranking":
+            table["prediction"] = scorer.pairs(query.rows(row)._replace(item=item))
+        return pd.DataFrame(table, copy=False)
+
+    @runtime.isolated()
     def with_users(self, ratings: Any = None, trust: Any = None, **options: Any) -> Self:
         """A model that also knows these users, without retraining. A known user's new rows join their old ones."""
         scorer = self.scorer
@@ -159,38 +207,34 @@ class Fitted:
                 f"{self.name} needs ratings{' or trust' * ('trust' in scorer.model.uses)} to fold users in."
             )
         if trust is not None and "trust" not in scorer.model.uses:
-            warnings.warn(f"{self.name} does not use trust, so only the ratings are folded in.", stacklevel=2)
+            warnings.warn(f"{self.name} does not use trust, so only the ratings are folded in.", stacklevel=3)
             trust = None
-        rows, coder = None, scorer.coder
+        rows = None
         if ratings is not None and not (isinstance(ratings, pd.DataFrame) and ratings.empty):
-            rows = read_rows(ratings, context=coder.fields, numeric=coder.numeric, **options)
+            rows = self.read(ratings, **options)
             if rows.timestamp is not None:
                 rows = rows.rows(np.argsort(rows.timestamp, kind="stable"))
         links = None if trust is None else read_links(trust, **options)
-        new = folding.fold_in(scorer, self.user_ids, self.item_ids, self.links, rows, links)
+        new = folding.fold_in(scorer, self.user_ids, self.item_ids, self.links, rows, links, self.reading.threshold)
         folded = np.union1d(self.folded, new.users)
         return dataclasses.replace(self, scorer=new.scorer, user_ids=new.user_ids, links=new.links, folded=folded)
 
     def friends(self, user: Any, top: int = 10) -> pd.DataFrame:
         """`rank, friend`: the users that the model found most like `user`."""
-        friends = np.asarray(self._table("users", "friends", "finds no friends"))[self._index("user", user)]
+        if "friends" not in self.scorer.params.get("users", {}):
+            raise UserError(f"{self.name} finds no friends.")
+        friends = np.asarray(self.scorer.params["users"]["friends"])[self._index("user", user)]
         friends = friends[(friends >= 0) & (friends < len(self.user_ids))][:top]
         return pd.DataFrame({"rank": np.arange(len(friends)) + 1, "friend": self.user_ids.take(friends)})
 
+    @runtime.isolated()
     def similar_items(self, item: Any, top: int = 10) -> pd.DataFrame:
-        """`rank, item, similarity`: the training items nearest to `item`, by cosine."""
-        scorer, index = self.scorer, self._index("item", item)
-        others = np.setdiff1d(np.flatnonzero(scorer.popularity), index)
-        if scorer.model.item_similarity is not None:
-            cosine = scorer.model.item_similarity(scorer.config, jax.device_get(scorer.params), index)
-            others = others[cosine[others] > 0]
-        else:
-            vectors = np.asarray(self._table("items", "factors", "has no item vectors"))
-            lengths = np.linalg.norm(vectors, axis=1)
-            cosine = vectors @ vectors[index] / np.maximum(lengths * lengths[index], 1e-30)
-        best = others[np.argsort(-cosine[others], kind="stable")[:top]]
-        return pd.DataFrame({"rank": np.arange(len(best)) + 1, "item": self.item_ids[best], "similarity": cosine[best]})
+        """`rank, item, similarity`: the training items most like `item`; none if the model learnt nothing of it."""
+        values = similarity.to_item(self.scorer, self._index("item", item), self.report["rows"])
+        best = np.argsort(-values, kind="stable")[: min(top, np.count_nonzero(values > 0))]
+        return pd.DataFrame({"rank": np.arange(len(best)) + 1, "item": self.item_ids[best], "similarity": values[best]})
 
+    @runtime.isolated()
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
         """`part, id, weight`: what counted towards the score of one pair, heaviest first within each part."""
         scorer = self.scorer
@@ -229,18 +273,11 @@ class Fitted:
             raise UserError(f"The model does not know the {kind} {ids[0]!r}.")
         return index
 
-    def _table(self, side: str, name: str, lack: str) -> Any:
-        if name not in self.scorer.params.get(side, {}):
-            raise UserError(f"{self.name} {lack}.")
-        return self.scorer.params[side][name]
-
-    def _item_mask(self, items: Any, purpose: str) -> np.ndarray:
-        ids, mask = read_ids(items, "item"), np.zeros(len(self.scorer.popularity), bool)
-        index = lookup.positions(self.item_ids, ids)
-        if len(ids) and (index < 0).all():
-            warnings.warn(f"The model knows none of the items in {purpose}, such as {ids[0]!r}.", stacklevel=4)
-        mask[index[index >= 0]] = True
-        return mask
+    def _warn_of_unseen(self, context: pd.DataFrame | None) -> None:
+        for name, values in self.scorer.coder.unseen(context).items():
+            known = listed(self.scorer.coder.labels[name], 6)
+            message = f"The model never saw {listed(values, 6)} as {name}, so it counts as unknown. It knows {known}."
+            warnings.warn(message, stacklevel=6)
 
     def _situation(self, context: Mapping[str, Any] | None) -> pd.DataFrame | None:
         if not context:
@@ -249,13 +286,17 @@ class Fitted:
         for name in context:
             if name not in fields:
                 raise UserError(f"{self.name} was not trained with a context {name!r}. {suggest(name, fields)}")
-        return pd.DataFrame([dict(context)])
+        self._warn_of_unseen(situation := pd.DataFrame([dict(context)]))
+        return situation
 
-    def _basis(self, user: np.ndarray, item: np.ndarray) -> pd.Index:
+    def _basis(self, user: np.ndarray, item: np.ndarray, stranger: np.ndarray) -> pd.Index:
         scorer = self.scorer
-        return lookup.basis(user == scorer.unknown_user, item == scorer.unknown_item, np.isin(user, self.folded))
+        return lookup.basis(
+            stranger, scorer.blank_items(item), np.isin(user, self.folded), scorer.popularity[item] == 0
+        )
 
 
+@runtime.isolated()
 def restore(path: PathLike) -> Fitted:
     """Opens a file that `Fitted.save` wrote. If it holds your own model, register that first."""
     return Fitted(**saving.restore(path))

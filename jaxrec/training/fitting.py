@@ -16,7 +16,7 @@ from jaxrec.errors import UserError
 from jaxrec.files import PathLike
 from jaxrec.models import registry
 from jaxrec.models.config import Settings, configure
-from jaxrec.models.contract import Model
+from jaxrec.models.contract import Model, Trained
 from jaxrec.ops import metrics
 from jaxrec.terminal import harmless
 from jaxrec.training import cluster, preparing, runtime
@@ -105,32 +105,36 @@ def make_trainer(
     config = preparing.choose_config(model, task, preset, settings)
     if model.shares_rows is not None and not model.shares_rows(Settings.of(config, task)):
         data = data.whole()
-    loop = Loop(model.name, preparing.training_data(model, config, task, data), int(seed), mesh, progress)
+    reading, data = preparing.Reading.of(data), preparing.training_data(model, config, task, data)
+    if offset := preparing.rating_offset(data, task):
+        data = data.replace(rating=data.labels - offset)
+    loop = Loop(model.name, data, int(seed), mesh, progress)
     if model.settle is not None:
         config = configure(config, model.settle(Settings.of(config, task), loop.data))
-    return Trainer(model, task, loop, None if folder is None else Path(folder)), config
+    return Trainer(model, task, loop, None if folder is None else Path(folder), reading, offset), config
 
 
 def finish(trainer: Trainer, run: Run, trial: Run | None, started: float) -> Fitted:
     """The fitted model of `run`. `trial` is the run that chose its settings on validation rows, if there was one."""
-    model, data = trainer.model, trainer.loop.data
+    report = {"stopped_at": run.stops, "curve": (trial or run).curve}
+    report["validation"] = {} if trial is None else {metrics.MAIN[trainer.task]: trial.value}
+    trained = Trained(trainer.model, Settings.of(run.config, trainer.task), run.params)
+    return package(trainer, trained, run.config, report, started)
+
+
+def package(trainer: Trainer, trained: Trained, config: Any, report: Mapping[str, Any], started: float) -> Fitted:
+    """`trained`, with the ids and history of the trainer's rows."""
+    model, data = trained.model, trainer.loop.data
     folds_in = model.fold_in is not None
-    scorer = Scorer.of(model, Settings.of(run.config, trainer.task), run.params, data, for_fold_in=folds_in)
-    report = {
-        "seed": trainer.loop.seed,
-        "rows": data.size,
-        "validation": {} if trial is None else {metrics.MAIN[trainer.task]: trial.value},
-        "stopped_at": run.stops,
-        "curve": (trial or run).curve,
-        "seconds": time.perf_counter() - started,
-    }
+    scorer = Scorer.of(trained, data, for_fold_in=folds_in, offset=trainer.offset)
     return Fitted(
         scorer=scorer,
-        config=run.config,
+        config=config,
         user_ids=data.user_ids,
         item_ids=data.item_ids,
         feature_names=item_features(data).names if model.explain is not None else (),
         links=data.trust if folds_in else None,
         folded=np.zeros(0, np.int32),
-        report=report,
+        reading=trainer.reading,
+        report={"seed": trainer.loop.seed, "rows": data.size, **report, "seconds": time.perf_counter() - started},
     )

@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.dataset import Dataset, Links, slots
-from jaxrec.data.repeats import latest, row_keys
+from jaxrec.data.filters import dislikes
+from jaxrec.data.repeats import latest, pair_keys, row_keys
 from jaxrec.errors import UserError
-from jaxrec.models.contract import Newcomers, Query
+from jaxrec.models.contract import Newcomers, Params, Query, Trained
 from jaxrec.training import lookup
+from jaxrec.training.choosing import Chooser
+from jaxrec.training.history import History
 from jaxrec.training.scoring import Scorer
 
 _NO_LINKS = Links(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))
@@ -33,63 +36,113 @@ def fold_in(
     links: Links | None,
     rows: Dataset | None,
     trust: pd.DataFrame | None,
+    threshold: float | None,
 ) -> Folded:
     """Refits the users in `rows` and the newcomers in `trust`. A link between two other users refits its truster."""
-    assert scorer.model.fold_in is not None
-    known_before, new_links = len(user_ids), _NO_LINKS
+    known_before = len(user_ids)
     user, columns = np.zeros(0, np.int32), {name: old[:0] for name, old in scorer.history.columns.items()}
+    is_low, seen = np.zeros(0, bool), None if rows is None else rows.ruled_out_frame()
     if rows is not None:
-        rows, columns = _usable_rows(scorer, item_ids, rows)
+        rows, columns = _known_rows(scorer, item_ids, rows)
         user_ids, index = _add_ids(user_ids, rows.user_ids)
-        user = index[rows.user]
+        user, is_low = index[rows.user], _ruled_out(scorer, rows, threshold)
     users = user
     if trust is not None:
-        codes, ends = pd.factorize(pd.concat([trust["truster"], trust["trustee"]]))
-        user_ids, index = _add_ids(user_ids, ends)
-        truster, trustee = index[codes].reshape(2, -1)
-        new_links = Links(truster, trustee, trust["weight"].to_numpy(np.float32))
+        user_ids, new_links = _known_links(user_ids, trust)
         users = np.append(user, np.arange(known_before, len(user_ids), dtype=np.int32))
-        users = np.append(users, truster[~np.isin(trustee, users)])
+        users = np.append(users, new_links.truster[~np.isin(new_links.trustee, users)])
         links = _merge_links(links or _NO_LINKS, new_links)
     users = np.unique(users)
     if not len(users):
-        raise UserError(f"There is nothing to fold in: no row names an item that {scorer.model.name} knows.")
+        raise UserError(f"There is nothing to fold in: no row or link names an id that {scorer.model.name} knows.")
 
     user_slots = slots(len(user_ids))
-    owner, columns = _with_old_rows(scorer, users[users < known_before], users, user, columns)
+    ruled_out = _with_pairs(scorer.ruled_out, user[is_low], columns["item"][is_low], user_slots)
+    if seen is not None:  # a Dataset that has been through `threshold`
+        pairs = np.stack([lookup.positions(user_ids, seen["user"]), lookup.positions(item_ids, seen["item"])])
+        ruled_out = _with_pairs(ruled_out, *pairs[:, pairs.min(axis=0) >= 0], user_slots=user_slots)
+    owner, columns = _with_old_rows(scorer, users[users < known_before], users, user, columns, is_low)
     blank = scorer.ask_for(users[owner])
     query = blank._replace(**{name: column for name, column in columns.items() if name in Query._fields})
     newcomers = Newcomers(users, owner, query, columns["rating"], _touching(links, users) if links else _NO_LINKS)
-    params = jax.tree.map(np.asarray, scorer.params)
-    params["users"] = jax.tree.map(lambda table: _grow(table, known_before, len(user_ids)), params["users"])
-    found = dict(scorer.model.fold_in(scorer.config, params, newcomers))
-    shared = found.pop("shared", {})
-    _write_rows(params["users"], users, found)
+    chooser = scorer.chooser
+    if chooser is not None:
+        liked = ~dislikes(newcomers.rating + np.float64(scorer.offset), scorer.scale)
+        choosers = newcomers._replace(owner=owner[liked], rows=query.rows(liked), rating=newcomers.rating[liked])
+        trained = chooser.choices.trained
+        trained = trained._replace(params=_refitted(trained, choosers, known_before, len(user_ids)))
+        chooser = Chooser.of(chooser.choices._replace(trained=trained))
     scorer = dataclasses.replace(
         scorer,
-        params=scorer.params | jax.device_put(shared | {"users": params["users"]}),
+        params=_refitted(scorer.trained, newcomers, known_before, len(user_ids)),
         history=scorer.history.replacing(users, np.bincount(owner, minlength=len(users)), columns, user_slots),
+        ruled_out=ruled_out,
+        chooser=chooser,
     )
     return Folded(scorer, user_ids, links, users)
 
 
-def _usable_rows(scorer: Scorer, item_ids: pd.Index, rows: Dataset) -> tuple[Dataset, dict[str, np.ndarray]]:
-    """The rows that training would have kept, and their columns in the model's indices."""
+def _refitted(trained: Trained, newcomers: Newcomers, before: int, after: int) -> Params:
+    """Params with room for `after` users, and the newcomers' rows as the model's own `fold_in` gives them."""
+    assert trained.model.fold_in is not None
+    params = jax.tree.map(np.asarray, trained.params)
+    params["users"] = jax.tree.map(lambda table: _grow(table, before, after), params["users"])
+    found = dict(trained.model.fold_in(trained.config, params, newcomers))
+    shared = found.pop("shared", {})
+    _write_rows(params["users"], newcomers.users, found)
+    return _updated(trained.params, jax.device_put(shared | {"users": params["users"]}))
+
+
+def _updated(params: Params, changes: Params) -> Params:
+    return params | {
+        name: _updated(params.get(name, {}), new) if isinstance(new, dict) else new for name, new in changes.items()
+    }
+
+
+def _known_rows(scorer: Scorer, item_ids: pd.Index, rows: Dataset) -> tuple[Dataset, dict[str, np.ndarray]]:
+    """The rows on items that the model knows, and their columns in its indices."""
     if scorer.config.task != "ranking" and rows.rating is None:
         raise UserError(f"{scorer.model.name} was fitted to ratings, so the users to fold in need ratings too.")
     item = lookup.positions(item_ids, rows.item_ids)[rows.item]
-    keep, (low, high) = item >= 0, scorer.scale
-    if not keep.all():
-        warnings.warn(f"{np.count_nonzero(~keep):,} rows name items that the model does not know.", stacklevel=4)
-    if scorer.config.task == "ranking":
-        keep &= (rows.labels > 0) | (low < high)
-    elif len(rows) and (rows.labels.min() < low or rows.labels.max() > high):
-        warnings.warn(f"Some ratings lie outside the training scale, {low:g} to {high:g}.", stacklevel=4)
-    if not keep.all():
+    if not (keep := item >= 0).all():
+        warnings.warn(f"{np.count_nonzero(~keep):,} rows name items that the model does not know.", stacklevel=5)
         rows, item = rows.rows(keep).compact(), item[keep]
+    low, high = scorer.scale
     query = Query.of(rows, scorer.coder)._replace(item=item)
-    given = query._asdict() | {"rating": rows.labels if low < high else np.full(len(rows), low)}
+    given = query._asdict() | {"rating": (rows.labels if low < high else np.full(len(rows), low)) - scorer.offset}
     return rows, {name: given[name] for name in scorer.history.columns}
+
+
+def _ruled_out(scorer: Scorer, rows: Dataset, threshold: float | None) -> np.ndarray:
+    """Marks the rows that training would not have learnt from."""
+    low, high = scorer.scale
+    if rows.rating is None:
+        return np.zeros(len(rows), bool)
+    is_low = rows.rating < (-np.inf if threshold is None else threshold)
+    if scorer.config.task == "ranking":
+        return is_low | (rows.rating < 0) | ((rows.rating == 0) & (low > 0))
+    if ((rows.rating < low) | (rows.rating > high))[~is_low].any():
+        warnings.warn(f"Some ratings lie outside the training scale, {low:g} to {high:g}.", stacklevel=5)
+    return is_low
+
+
+def _known_links(user_ids: pd.Index, trust: pd.DataFrame) -> tuple[pd.Index, Links]:
+    """The ids with those that trust brings in, and the links among them. Distrust has weight 0, and brings none."""
+    weight = trust["weight"].to_numpy(np.float32)
+    codes, ends = pd.factorize(pd.concat([trust["truster"], trust["trustee"]]))
+    user_ids, _ = _add_ids(user_ids, ends[pd.unique(codes[np.tile(weight > 0, 2)])])
+    truster, trustee = lookup.positions(user_ids, ends)[codes].reshape(2, -1)
+    known = (truster >= 0) & (trustee >= 0)
+    return user_ids, Links(truster[known], trustee[known], weight[known])
+
+
+def _with_pairs(old: History, user: np.ndarray, item: np.ndarray, user_slots: int) -> History:
+    users = np.unique(user)
+    returning = users[users < len(old.length)]
+    owner, earlier = old.pairs(returning)
+    keys = np.unique(pair_keys(np.append(returning[owner], user), np.append(earlier, item)))
+    lengths = np.unique_counts(keys >> 32).counts
+    return old.replacing(users, lengths, {"item": keys.astype(np.int32)}, user_slots)
 
 
 def _add_ids(known: pd.Index, ids: pd.Index) -> tuple[pd.Index, np.ndarray]:
@@ -100,26 +153,36 @@ def _add_ids(known: pd.Index, ids: pd.Index) -> tuple[pd.Index, np.ndarray]:
 
 
 def _with_old_rows(
-    scorer: Scorer, returning: np.ndarray, users: np.ndarray, user: np.ndarray, columns: Mapping[str, np.ndarray]
+    scorer: Scorer,
+    returning: np.ndarray,
+    users: np.ndarray,
+    user: np.ndarray,
+    columns: Mapping[str, np.ndarray],
+    is_low: np.ndarray,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Old and new rows in order of user, a new row replacing an old one of the same item and context."""
+    """Old and new rows in order of user, a new row replacing an old one of the same item and context.
+
+    A new row that `is_low` replaces an old one too, and is then left out.
+    """
     old = scorer.history.rows(returning)
     owner = np.searchsorted(users, np.append(np.repeat(returning, scorer.history.length[returning]), user))
     merged = {name: np.concatenate([old[name], columns[name]], dtype=old[name].dtype) for name in old}
     keys = [(owner, len(users)), (merged["item"], len(scorer.popularity))]
     for name in ("context_index", "context_value") if scorer.coder.fields else ():
         keys += [(np.unique(field, return_inverse=True)[1], len(owner)) for field in merged[name].T]
-    keep = latest(row_keys(keys)) if len(owner) else None
+    keep = np.append(np.ones(len(old["item"]), bool), ~is_low)
+    if len(owner) and (last := latest(row_keys(keys))) is not None:
+        keep &= last
     order = np.argsort(owner, kind="stable")
-    order = order if keep is None else order[keep[order]]
+    order = order[keep[order]]
     return owner[order].astype(np.int32), {name: column[order] for name, column in merged.items()}
 
 
 def _merge_links(old: Links, new: Links) -> Links:
     near = np.flatnonzero(np.isin(old.truster, new.truster, kind="table"))
-    old_keys, new_keys = (t.astype(np.int64) << 32 | v for t, v in ((old.truster[near], old.trustee[near]), new[:2]))
-    replaced = near[np.isin(old_keys, new_keys)]
-    return Links(*(np.concatenate([np.delete(a, replaced), b], dtype=a.dtype) for a, b in zip(old, new, strict=True)))
+    replaced = near[np.isin(pair_keys(old.truster[near], old.trustee[near]), pair_keys(*new[:2]))]
+    kept = ((np.delete(a, replaced), b[new.weight > 0]) for a, b in zip(old, new, strict=True))
+    return Links(*(np.concatenate(parts, dtype=parts[0].dtype) for parts in kept))
 
 
 def _touching(links: Links, users: np.ndarray) -> Links:

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from jaxrec.data.repeats import pair_keys
 from jaxrec.data.team import ALONE, Team
 from jaxrec.ops.rows import order_by, spans
 
@@ -30,6 +31,10 @@ class History:
         return cls.packed(counts, {name: keep(regroup(column).take(order, axis=0)) for name, column in columns.items()})
 
     @classmethod
+    def of_pairs(cls, user: np.ndarray, item: np.ndarray, users: int) -> Self:
+        return cls.of(user, np.bincount(user, minlength=users), {"item": item.astype(np.int32)})
+
+    @classmethod
     def packed(cls, length: np.ndarray, columns: Mapping[str, np.ndarray]) -> Self:
         """From columns that are already in order of user."""
         added = {name: column[:0] for name, column in columns.items()}
@@ -38,6 +43,10 @@ class History:
     def items(self, users: np.ndarray) -> np.ndarray:
         """The items of each of `users`, end to end."""
         return self._take("item", spans(self.start[users], self.length[users]))
+
+    def pairs(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of `users`: its user's position among them, and its item."""
+        return np.repeat(np.arange(len(users), dtype=np.int32), self.length[users]), self.items(users)
 
     def rows(self, users: np.ndarray) -> dict[str, np.ndarray]:
         """Every column for each of `users`, end to end."""
@@ -59,8 +68,36 @@ class History:
 
     def _take(self, name: str, positions: np.ndarray) -> np.ndarray:
         first, added = self.columns[name], self.added[name]
+        if not len(first):
+            return added.take(positions, axis=0)
         values = first.take(positions, axis=0, mode="clip")
         if len(added):
             late = positions >= len(first)
             values[late] = added[positions[late] - len(first)]
         return values
+
+
+class Exclusions(NamedTuple):
+    """The items that each row of a request may not be given: from each history, those of the row's key in it."""
+
+    sources: tuple[tuple[History, np.ndarray], ...] = ()
+
+    def plus(self, history: History, keys: np.ndarray) -> "Exclusions":
+        return Exclusions((*self.sources, (history, keys)))
+
+    def of_rows(self, rows: np.ndarray) -> "Exclusions":
+        return Exclusions(tuple((history, keys[rows]) for history, keys in self.sources))
+
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each excluded (row, item), in order of row."""
+        found = [pairs for history, keys in self.sources if len((pairs := history.pairs(keys))[0])]
+        if len(found) <= 1:
+            return found[0] if found else (np.zeros(0, np.int32), np.zeros(0, np.int32))
+        row, item = map(np.concatenate, zip(*found, strict=True))
+        order = order_by(row)
+        return row[order], item[order]
+
+    def holds(self, row: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """Whether each (row, item) is excluded."""
+        known, asked = np.sort(pair_keys(*self.pairs())), pair_keys(row, item)
+        return np.searchsorted(known, asked, "right") > np.searchsorted(known, asked)

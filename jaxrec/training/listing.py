@@ -13,7 +13,7 @@ from jaxrec.data.dataset import round_up
 from jaxrec.models.contract import Query
 from jaxrec.ops import cores, topk
 from jaxrec.ops.ridge import product
-from jaxrec.training.history import History
+from jaxrec.training.history import Exclusions
 
 _BLOCKS_IN_A_PAGE = 8
 _FIRST_WIDTH = 1024
@@ -26,13 +26,34 @@ class Lists(NamedTuple):
     scores: np.ndarray
 
 
+class Columns(NamedTuple):
+    """The items in the order that they are ranked in, which settles ties, and each item's place in that order."""
+
+    item: np.ndarray
+    place: np.ndarray
+
+    @classmethod
+    def of(cls, order: np.ndarray) -> "Columns":
+        place = np.empty(len(order), np.int32)
+        place[order] = np.arange(len(order))
+        return cls(order.astype(np.int32), place)
+
+
 def _best_of_page(
-    score: Callable[..., Array], k: int, inputs: Any, page: Query, allowed: Array, seen: tuple[Array, ...], blocks: int
+    score: Callable[..., Array],
+    k: int,
+    inputs: Any,
+    page: Query,
+    order: Array | None,
+    allowed: Array,
+    seen: tuple[Array, ...],
+    blocks: int,
 ) -> tuple[Array, Array]:
     rows, columns, bounds = seen
 
     def one_block(number: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         scores = score(*inputs, jax.tree.map(lambda field: field[number], page))
+        scores = scores if order is None else scores.at[:, order].get(mode="promise_in_bounds")
         scores = jnp.where(allowed & ~jnp.isnan(scores), scores, -jnp.inf)
         best = topk.top_k(topk.strike_out(scores, rows, columns, bounds[number], bounds[number + 1]), k)
         return found[0].at[number].set(best[0]), found[1].at[number].set(best[1])
@@ -51,12 +72,14 @@ def best_items(
     query: Query,
     k: int,
     allowed: np.ndarray,
-    history: History | None,
-    column_of: np.ndarray | None = None,
+    excluded: Exclusions,
+    columns: Columns,
+    *,
+    in_order: bool = False,
 ) -> Lists:
-    """For each user of `query`, the best k `allowed` columns of `score(*inputs, query)` outside their `history`.
+    """For each row of `query`, the best k items by `score(*inputs, query)`, less those `excluded` for it.
 
-    `column_of` gives each item's column where those are not the items themselves.
+    `allowed` is a mask in the order of `columns`. With `in_order`, the scores are in that order already.
     """
     count = len(query.user)
     most_rows, most_scores = (128, 1 << 24) if cores.on_cpu() else (2048, 1 << 28)
@@ -64,23 +87,29 @@ def best_items(
     size, compiled = height * _BLOCKS_IN_A_PAGE, _on_one_core if cores.on_cpu() else _on_accelerator
 
     def one_page(first: int) -> tuple[np.ndarray, np.ndarray]:
-        users = query.user[first : first + size]
+        rows = np.arange(first, min(first + size, count))
         picks = np.minimum(np.arange(first, first + size), count - 1).reshape(-1, height)
-        lengths = np.zeros(size, np.int32)
-        items = np.zeros(0, np.int32)
-        if history is not None:
-            lengths[: len(users)], items = history.length[users], history.items(users)
-        rows, columns = np.zeros((2, topk.pair_capacity(len(items), size)), np.int32)
-        rows[: len(items)] = np.repeat(np.arange(size, dtype=np.int32) % height, lengths)
-        columns[: len(items)] = items if column_of is None else column_of[items]
-        bounds = np.append(0, np.cumsum(lengths))[::height].astype(np.int32)
-        page, blocks = Query(*(field[picks] for field in query)), -(-len(users) // height)
-        found = compiled(score, k, inputs, page, allowed, (rows, columns, bounds), blocks)
-        scores, best = (np.asarray(part).reshape(size, k)[: len(users)] for part in found)
-        return np.where(scores > -np.inf, best, -1), scores
+        owner, item = excluded.of_rows(rows).pairs()
+        row, column = np.zeros((2, topk.pair_capacity(len(item), size)), np.int32)
+        row[: len(item)], column[: len(item)] = owner % height, columns.place[item]
+        bounds = np.searchsorted(owner, np.arange(0, size + 1, height, dtype=np.int32)).astype(np.int32)
+        page, order = query.rows(picks), None if in_order else columns.item
+        found = compiled(score, k, inputs, page, order, allowed, (row, column, bounds), -(-len(rows) // height))
+        scores, best = (np.asarray(part).reshape(size, k)[: len(rows)] for part in found)
+        return np.where(scores > -np.inf, columns.item.take(best, mode="clip"), -1), scores
 
     items, scores = zip(*cores.each(one_page, range(0, count, size)), strict=True)
     return Lists(np.concatenate(items), np.concatenate(scores))
+
+
+def best_of_pairs(owner: np.ndarray, scores: np.ndarray, count: int, k: int) -> np.ndarray:
+    """(count, k): the positions of each owner's best pairs, the earlier of a tie first, and -1 where they run out."""
+    order = np.lexsort((-scores, owner))
+    order = order[scores[order] > -np.inf]
+    place = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
+    best = np.full((count, k), -1)
+    best[owner[order][place < k], place[place < k]] = order[place < k]
+    return best
 
 
 def dot_scores(users: Array, items: Array, query: Query) -> Array:
@@ -94,25 +123,24 @@ class ItemsByLength:
     ‖user‖·‖item‖ above that floor can do better, so a second pass need go no further down.
     """
 
-    def __init__(self, users: Array, items: Array, allowed: np.ndarray) -> None:
+    def __init__(self, users: Array, items: Array, allowed: np.ndarray, ties: np.ndarray) -> None:
         self._users, self._items = users, np.asarray(items)
         self._user_lengths, lengths = (np.sqrt(np.einsum("nk,nk->n", v, v)) for v in (np.asarray(users), self._items))
-        self._order = np.argsort(np.where(allowed, -lengths, np.inf), kind="stable").astype(np.int32)
+        self._order = ties[np.argsort(np.where(allowed, -lengths, np.inf)[ties], kind="stable")]
         self._lengths = lengths[self._order[: np.count_nonzero(allowed)]]
-        self._column_of = np.empty_like(self._order)
-        self._column_of[self._order] = np.arange(len(self._order))
+        self._columns = Columns.of(self._order)
         self._longest = functools.cache(lambda width: jnp.asarray(self._items[self._order[:width]]))
 
-    def best(self, query: Query, k: int, history: History | None) -> Lists:
+    def best(self, query: Query, k: int, excluded: Exclusions) -> Lists:
         items, scores = np.empty((len(query.user), k), np.int32), np.empty((len(query.user), k), np.float32)
         needed, done, width = np.ones(len(query.user), np.int64), 0, _FIRST_WIDTH
         while done < len(self._order):
             width = len(self._order) if 2 * width > len(self._order) else width
             if (pending := np.flatnonzero((needed > done) & (needed <= width))).size:
-                part, allowed = Query(*(field[pending] for field in query)), np.arange(width) < len(self._lengths)
-                inputs = (self._users, self._longest(width))
-                found = best_items(dot_scores, inputs, part, k, allowed, history, self._column_of)
-                items[pending], scores[pending] = np.where(found.items < 0, -1, self._order[found.items]), found.scores
+                part, allowed = query.rows(pending), np.arange(width) < len(self._lengths)
+                inputs, theirs = (self._users, self._longest(width)), excluded.of_rows(pending)
+                found = best_items(dot_scores, inputs, part, k, allowed, theirs, self._columns, in_order=True)
+                items[pending], scores[pending] = found
                 # The margin covers rounding in the lengths and the products.
                 shortest = found.scores[:, -1] / (1.0001 * self._user_lengths[part.user].astype(np.float64) + 1e-30)
                 needed[pending] = np.searchsorted(-self._lengths, -shortest, side="right")

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-BASES = pd.Index(["model", "unknown-user", "unknown-item", "unknown-both", "fold-in"], dtype="str")
+BASES = pd.Index(["model", "unknown-user", "unknown-item", "unknown-both", "fold-in", "attributes"], dtype="str")
 
 
 def positions(known: pd.Index, ids: pd.Index, unknown: int = -1) -> np.ndarray:
@@ -31,7 +31,7 @@ def warn_if_none_known(kind: str, ids: pd.Index, is_unknown: np.ndarray, known: 
         )
 
 
-def basis(unknown_user: np.ndarray, unknown_item: np.ndarray, folded: np.ndarray) -> pd.Index:
-    """What each result rests on."""
+def basis(unknown_user: np.ndarray, unknown_item: np.ndarray, folded: np.ndarray, rowless_item: np.ndarray) -> pd.Index:
+    """What each result rests on. An item with no rows that is not unknown is known by its attributes."""
     code = unknown_user + 2 * unknown_item
-    return BASES.take(np.where(folded & (code == 0), 4, code))
+    return BASES.take(np.select([code > 0, rowless_item, folded], [code, 5, 4]))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxrec.data.repeats import pair_keys
 from jaxrec.models.contract import Query
 from jaxrec.ops import metrics
 from jaxrec.training.scoring import Scorer
@@ -48,11 +49,11 @@ def predictions(scorer: Scorer, query: Query, truth: np.ndarray) -> Predictions:
     return Predictions(truth, scorer.pairs(query), scorer.history.length[query.user], labels)
 
 
-def rankings(scorer: Scorer, user: np.ndarray, item: np.ndarray, k: int) -> Rankings:
+def rankings(scorer: Scorer, user: np.ndarray, item: np.ndarray, k: int, order: str = "choice") -> Rankings:
     """Full rankings against the relevant pairs (user, item). An item index past the model's is a certain miss."""
-    pairs = np.unique(user.astype(np.int64) << 32 | item, return_counts=True)[0]
+    pairs = np.unique(pair_keys(user, item), return_counts=True)[0]
     users, relevant = np.unique(pairs >> 32, return_counts=True)
-    items = scorer.lists(scorer.ask_for(users), k).items
+    items = scorer.lists(scorer.ask_for(users), k, order=order).items
     listed = users[:, None] << 32 | items
     hits = (items >= 0) & (pairs[np.minimum(np.searchsorted(pairs, listed), len(pairs) - 1)] == listed)
     return Rankings(

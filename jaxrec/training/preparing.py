@@ -1,17 +1,18 @@
 """From what a user asks for to a checked model, task, config and training set."""
 
-import math
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.filters import dislikes, rule_out
+from jaxrec.data.repeats import merged
 from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.models.config import configure, suggest
 from jaxrec.models.contract import TASKS, Model
 
 INPUTS = {"trust": "trust", "reviews": "review", "items": "items", "context": "context", "timestamps": "timestamp"}
+_FAR = 4  # from 0, in widths of the rating scale
 _HOW_TO_GIVE = {
     "trust": "trust links. Give them with trust= or --trust",
     "reviews": "reviews. Give them in a column named review",
@@ -19,6 +20,23 @@ _HOW_TO_GIVE = {
     "context": "context. Name its columns with context= or --context",
     "timestamps": "times. Give them in a column named timestamp",
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """What a fitted model remembers of its training table, so that it reads later ones alike.
+
+    Attributes:
+        context: the columns that tell one row of a pair from another, used or not. None if the file does not say.
+    """
+
+    threshold: float | None = None
+    time_unit: str | None = None
+    context: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Reading":
+        return cls(data.threshold, data.time_unit, () if data.context is None else tuple(data.context))
 
 
 def choose_task(model: Model, data: Dataset, task: str | None) -> str:
@@ -49,11 +67,26 @@ def choose_config(model: Model, task: str, preset: str | None, changes: Mapping[
 
 
 def training_data(model: Model, config: Any, task: str, data: Dataset) -> Dataset:
-    """What the model is given: only what it uses, with no trace of other ids."""
-    data = only_used(model, config, data)
-    if task == "ranking" and data.task == "click":
-        data = data.rows(data.labels > 0).replace(rating=None)
-    return _scramble_items(data.compact())
+    """What the model is given: merged rows, only the inputs that it uses, and no trace of other ids."""
+    data = merged(data)
+    return only_used(model, config, only_likes(data) if task == "ranking" else data).compact()
+
+
+def only_likes(data: Dataset) -> Dataset:
+    """`data` with the rows that cannot be likes ruled out."""
+    if data.scale[0] > 0 or not data.team.total(int((low := dislikes(data.labels, data.scale)).any())):
+        return data
+    liked = rule_out(data, low).replace(rating=None)
+    if not liked.size:
+        raise UnsuitableData(f"No rating in {data.name} is above 0, so there is no like to learn lists from.")
+    return liked
+
+
+def rating_offset(data: Dataset, task: str) -> float:
+    """What to take from ratings far from 0, whose differences float32 would lose. They then lie as 1 to 5 do."""
+    low, high = data.scale
+    is_far = task == "rating" and min(abs(low), abs(high)) > _FAR * (high - low)
+    return low - (high - low) / 4 if is_far else 0.0
 
 
 def only_used(model: Model, config: Any, data: Dataset) -> Dataset:
@@ -74,14 +107,3 @@ def _require(model: Model, need: str, data: Dataset) -> None:
                 f"{model.name} needs trust links, and none of the {len(data.trust.truster):,} given names a user who "
                 "has ratings. Check that the two tables spell their ids alike."
             )
-
-
-def _scramble_items(data: Dataset) -> Dataset:
-    """Renumbers items by a golden-ratio stride. Ties go to the lower index, and sorted ids often track popularity."""
-    count = len(data.item_ids)
-    stride = next(step for step in range(int(0.618 * count) + 1, 2 * count + 2) if math.gcd(step, count) == 1)
-    order = np.arange(1, count + 1) * stride % count
-    renumbered = np.empty(count, np.int32)
-    renumbered[order] = np.arange(count)
-    items = None if data.items is None else data.items.iloc[order].reset_index(drop=True)
-    return data.replace(item_ids=data.item_ids[order], item=renumbered[data.item], items=items)

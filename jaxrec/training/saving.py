@@ -1,6 +1,7 @@
 """What a saved model holds, and the way back from it."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,10 +12,14 @@ from jaxrec.data.dataset import Links, slots
 from jaxrec.data.features import ContextCoder
 from jaxrec.errors import UserError
 from jaxrec.files import PathLike
-from jaxrec.models import registry
+from jaxrec.models import choice, ensemble, registry
 from jaxrec.models.config import Settings, configure
-from jaxrec.training import runtime, storage
+from jaxrec.models.contract import Trained
+from jaxrec.training import migrations, runtime, storage
+from jaxrec.training.choosing import Choices, Chooser
 from jaxrec.training.history import History
+from jaxrec.training.listing import Columns
+from jaxrec.training.preparing import Reading
 from jaxrec.training.scoring import Scorer
 
 
@@ -28,15 +33,17 @@ def save(
     feature_names: tuple[str, ...],
     links: Links | None,
     folded: np.ndarray,
+    reading: Reading,
     report: dict[str, Any],
 ) -> None:
-    history = scorer.history
     header = {
-        "model": scorer.model.name,
+        **_about(scorer.trained),
         "task": scorer.config.task,
         "config": dataclasses.asdict(config),
         "scale": scorer.scale,
+        "offset": scorer.offset,
         "context": scorer.coder.to_json(),
+        "reading": dataclasses.asdict(reading),
         "user_ids": user_ids.tolist(),
         "item_ids": item_ids.tolist(),
         "feature_names": feature_names,
@@ -45,12 +52,35 @@ def save(
     arrays = {
         "params": scorer.params,
         "popularity": scorer.popularity,
-        "history_length": history.length,
-        "history": history.all_rows(),
+        "tie_order": scorer.columns.item,
+        "history_length": scorer.history.length,
+        "history": scorer.history.all_rows(),
+        "ruled_out_length": scorer.ruled_out.length,
+        "ruled_out": scorer.ruled_out.all_rows(),
         "links": {} if links is None else links._asdict(),
         "folded": folded,
     }
+    if scorer.chooser is not None and not scorer.chooser.derived:
+        trained, *numbers = scorer.chooser.choices
+        header["choices"], arrays["choices"] = _about(trained) | {"numbers": numbers}, trained.params
     storage.write(path, "model", header, arrays)
+
+
+def _about(trained: Trained) -> dict[str, Any]:
+    """The model's name and, for an ensemble, each member's name and settings."""
+    if trained.model is not ensemble.ENSEMBLE:
+        return {"model": trained.model.name}
+    members = ensemble.members_of(trained.config, trained.params)
+    return {"model": trained.model.name, "members": [[each.model.name, each.config.to_dict()] for each in members]}
+
+
+def _trained(about: Mapping[str, Any], task: str, params: Any) -> Trained:
+    if "members" in about:
+        members = [_trained({"model": name, "config": fields}, task, {}) for name, fields in about["members"]]
+        models, settings, _ = zip(*members, strict=True)
+        return Trained(ensemble.ENSEMBLE, ensemble.Members(models, settings), params)
+    model = choice.ESTIMATE if about["model"] == choice.ESTIMATE.name else registry.get(about["model"])
+    return Trained(model, Settings.of(configure(model.config, about.get("config", {})), task), params)
 
 
 def restore(path: PathLike) -> dict[str, Any]:
@@ -58,30 +88,44 @@ def restore(path: PathLike) -> dict[str, Any]:
     runtime.make_room_for_code()
     header, arrays = storage.read(path, "model")
     try:
-        model = registry.get(header["model"])
-        config = configure(model.config, header["config"])
+        header, arrays = migrations.up_to_date(header, arrays)
         users, items = (pd.Index(header[name], dtype="str") for name in ("user_ids", "item_ids"))
-        history = History.packed(arrays["history_length"], arrays["history"])
-        if (len(history.length), len(arrays["popularity"])) != (slots(len(users)), slots(len(items))):
+        scorer = _scorer(header, arrays)
+        if (len(scorer.history.length), len(scorer.popularity)) != (slots(len(users)), slots(len(items))):
             raise ValueError("its ids and its tables differ in length")
-        scorer = Scorer(
-            model=model,
-            config=Settings.of(config, header["task"]),
-            params=jax.device_put(arrays["params"]),
-            scale=(float(header["scale"][0]), float(header["scale"][1])),
-            popularity=arrays["popularity"],
-            history=history,
-            coder=ContextCoder.from_json(header["context"]),
-        )
+        reading = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in header["reading"].items()
+        }
         return {
             "scorer": scorer,
-            "config": config,
+            "config": configure(scorer.model.config, header["config"]),
             "user_ids": users,
             "item_ids": items,
             "feature_names": tuple(header["feature_names"]),
             "links": Links(**arrays["links"]) if arrays["links"] else None,
             "folded": arrays["folded"],
+            "reading": Reading(**reading),
             "report": header["report"],
         }
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, IndexError) as error:
         raise UserError(f"Cannot open the model in {path}: {error}") from error
+
+
+def _scorer(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Scorer:
+    history, popularity = History.packed(arrays["history_length"], arrays["history"]), arrays["popularity"]
+    scale, offset = (float(header["scale"][0]), float(header["scale"][1])), float(header["offset"])
+    chooser = Chooser.from_history(history, len(popularity), header["task"], scale, offset)
+    if "choices" in header:
+        trained = _trained(header["choices"], "ranking", arrays["choices"])
+        chooser = Chooser.of(Choices(trained, *header["choices"]["numbers"]))
+    return Scorer(
+        *_trained(header, header["task"], jax.device_put(arrays["params"])),
+        scale=scale,
+        popularity=popularity,
+        history=history,
+        ruled_out=History.packed(arrays["ruled_out_length"], arrays["ruled_out"]),
+        columns=Columns.of(arrays["tie_order"]),
+        coder=ContextCoder.from_json(header["context"]),
+        chooser=chooser,
+        offset=offset,
+    )

@@ -18,7 +18,7 @@ from jaxrec.errors import UserError
 from jaxrec.files import PathLike, atomic_write
 from jaxrec.version import VERSION
 
-FORMAT = 1
+FORMAT = 2
 _DIGEST_BYTES = 32
 _HEADER = "header"
 Tree = dict[str, Any]

@@ -11,13 +11,14 @@ import numpy as np
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.splits import holdout_mask
-from jaxrec.errors import Diverged
+from jaxrec.errors import Diverged, UserError
 from jaxrec.models.config import Ladder, Settings, configure
-from jaxrec.models.contract import Model, Params, Query, Stage
+from jaxrec.models.contract import Model, Params, Query, Stage, Trained
 from jaxrec.ops import metrics
 from jaxrec.training import outcomes
 from jaxrec.training.checkpoints import Checkpoint
 from jaxrec.training.loop import Loop, StageResult, Watch
+from jaxrec.training.preparing import Reading
 from jaxrec.training.scoring import Scorer
 
 _VALIDATION_SHARE = 0.1
@@ -46,6 +47,8 @@ class Run(NamedTuple):
 
 
 def stages_of(model: Model, config: Any, task: str) -> list[Stage]:
+    if not model.stages:
+        raise UserError(f"{model.name} chooses its own models and settings, so there is nothing to tune.")
     return list(model.stages(Settings.of(config, task)) if callable(model.stages) else model.stages)
 
 
@@ -77,19 +80,25 @@ def wants_validation(model: Model, config: Any, task: str) -> bool:
 
 @dataclasses.dataclass(eq=False)
 class Trainer:
-    """Trains one model on one set of rows, with any number of configs. A stage that did not change is reused."""
+    """Trains one model on one set of rows, with any number of configs. A stage that did not change is reused.
+
+    Attributes:
+        offset: what was taken from every rating in `loop.data`.
+    """
 
     model: Model
     task: str
     loop: Loop
     folder: Path | None = None
+    reading: Reading = Reading()
+    offset: float = 0.0
     held_out: Dataset | None = None
     checkpoints: list[Path] = dataclasses.field(default_factory=list)
     _results: dict[str, StageResult] = dataclasses.field(default_factory=dict, init=False)
 
     def validation_mask(self) -> np.ndarray:
-        data = self.loop.data
-        return holdout_mask(data, min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / data.size), self.loop.seed)
+        share = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / self.loop.data.size)
+        return holdout_mask(self.loop.data, share, self.loop.seed, self.task)
 
     def validating(self, held: np.ndarray | None = None) -> Self | None:
         """A trainer on most of these rows that measures itself on the rest, `held`, or None if there are too few."""
@@ -152,7 +161,7 @@ class Trainer:
 
     @functools.cached_property
     def _blank(self) -> Scorer:
-        return Scorer.of(self.model, Settings.of(self.model.config, self.task), {}, self.loop.data)
+        return Scorer.of(Trained(self.model, Settings.of(self.model.config, self.task), {}), self.loop.data)
 
     @functools.cached_property
     def _watched(self) -> Dataset:
