@@ -25,6 +25,7 @@ _READING = {
     "separator": "comma, semicolon, tab, space, pipe or any text, if it is not detected.",
     "decimal": "The decimal mark, '.' or ',', where numbers are ambiguous.",
     "date_order": "dmy, mdy or ymd, where dates are ambiguous.",
+    "time_unit": "What numbers in the time column are: s, ms, us, ns, days, yyyymmdd or count.",
     "sheet": "The sheet of an Excel workbook.",
 }
 
@@ -42,11 +43,13 @@ def define_reading(args: flags.FlagValues) -> None:
             flags.DEFINE_string(name, None, text, flag_values=args)
     flags.DEFINE_boolean("header", None, "Files have a header (or --noheader), if that is not detected.", args)
     flags.DEFINE_boolean("quotes", True, 'Read " as an ordinary character.', args)
+    flags.DEFINE_boolean("keep_outliers", False, "Accept ratings that lie far from all the others.", args)
 
 
 def reading_options(args: flags.FlagValues) -> dict[str, Any]:
     """The reading flags that were given, as keywords for `load`, `evaluate` and the like."""
-    return {name: args[name].value for name in (*_READING, "header", "quotes") if name in args and args[name].present}
+    names = (*_READING, "header", "quotes", "keep_outliers")
+    return {name: args[name].value for name in names if name in args and args[name].present}
 
 
 def define_data(args: flags.FlagValues) -> None:
@@ -90,5 +93,6 @@ def load_data(args: flags.FlagValues, default: str | None = None, *, say_notes: 
     if args.k_core is not None:
         data = jaxrec.k_core(data, args.k_core)
     for note in data.notes if say_notes else ():
-        say(note)
+        if note not in data.warnings:  # loading has shown those
+            say(note)
     return data

@@ -1,5 +1,6 @@
 """Item attributes: each column becomes categories, numbers or free text."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,7 @@ import pandas as pd
 from jaxrec.data.ids import Coded, code_ids
 from jaxrec.data.options import ReadOptions
 from jaxrec.data.roles import ITEMS, SKIPPED, Wanted, plain_name
-from jaxrec.data.sources import open_table
-from jaxrec.data.table import Column, shown
+from jaxrec.data.table import Column, Table, shown
 from jaxrec.data.values import LARGEST, as_categories, as_numbers, as_text, parse_numbers
 from jaxrec.errors import UserError
 
@@ -24,13 +24,15 @@ class RawItems(NamedTuple):
     notes: list[str]
 
 
-def read_items(source: Any, numeric: tuple[str, ...], options: ReadOptions) -> RawItems:
-    wanted = Wanted.of(ITEMS, options)
-    table = open_table(source, wanted)
+def read_items(table: Table, key: str, numeric: tuple[str, ...], options: ReadOptions) -> RawItems:
+    """`key` is the plain name of the ratings' item column, which is the first choice here too."""
+    wanted = dataclasses.replace(Wanted.of(ITEMS, options), shared=(key,))
     at = wanted.locate(table)["item"]
     names = wanted.header(table) or [table.name(position) for position in range(table.width)]
     declared = {plain_name(name) for name in numeric}
     columns, notes = {}, [*table.notes]
+    if (named := Wanted.of(ITEMS, dataclasses.replace(options, columns=None)).mapped.get("item")) is not None:
+        dataclasses.replace(wanted, mapped={"item": named}, strict=True).locate(table)  # refuses a misspelt name
     for position, name in enumerate(names):
         if position == at or name in SKIPPED or name.startswith("Unnamed: "):
             continue

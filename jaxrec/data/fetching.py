@@ -43,13 +43,15 @@ def _download(download: Download, archive: Path, remedy: str) -> None:
     import pooch
 
     print(f"Downloading {download.url}", file=sys.stderr)
-    pooch.get_logger().setLevel("WARNING")
     try:
         archive.parent.mkdir(parents=True, exist_ok=True)
         # Nothing reaches the cache until it has been checked, so a login page or a cut file is never kept.
         with tempfile.TemporaryDirectory(dir=archive.parent.parent) as scratch:
-            downloader = pooch.HTTPDownloader(progressbar=True, timeout=30)
-            fetched = Path(pooch.retrieve(download.url, download.sha256, archive.name, scratch, downloader=downloader))
+            fetched = Path(scratch) / archive.name
+            # Not `pooch.retrieve`, which only a change to its process-wide logger keeps quiet.
+            pooch.HTTPDownloader(progressbar=True, timeout=30)(download.url, str(fetched), None)
+            if download.sha256 and pooch.file_hash(str(fetched)) != download.sha256:
+                raise UserError(f"The download failed (its checksum is wrong). {remedy}")
             if archive.suffix == ".zip":
                 _unpack(fetched, download, archive.parent, remedy)
             else:
@@ -60,7 +62,7 @@ def _download(download: Download, archive: Path, remedy: str) -> None:
     except UserError:
         raise
     except (OSError, EOFError, ValueError, zlib.error) as error:
-        reason = "its checksum is wrong" if "SHA256" in str(error) else type(error).__name__
+        reason = type(error).__name__
         if (response := getattr(error, "response", None)) is not None:
             reason = f"HTTP {response.status_code}"
         raise UserError(f"The download failed ({reason}). {remedy}") from error

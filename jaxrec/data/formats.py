@@ -1,92 +1,31 @@
-"""Tables in formats that have their own structure: Parquet, JSON, Excel and MATLAB."""
+"""Tables in formats that have their own structure: JSON, Excel and MATLAB."""
 
 import contextlib
 import io
-import itertools
 import json
-import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from jaxrec.data.layout import Row, from_rows, gather
 from jaxrec.data.roles import Wanted
-from jaxrec.data.table import Cells, Table, cell_text, from_frame, is_text, listed, plain, shown
+from jaxrec.data.table import Table, cell_text, from_frame, listed, shown
 from jaxrec.data.unpacking import limit_size
 from jaxrec.errors import UserError
 
 
 @contextlib.contextmanager
-def _damage_reported(path: Path, kind: str) -> Iterator[None]:
+def damage_reported(path: Path, kind: str) -> Iterator[None]:
     """These formats' libraries raise errors of every type for a damaged file."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
+        yield
     except (UserError, MemoryError):
         raise
     except Exception as error:
         raise UserError(f"Cannot read {path} as {kind}: {shown(getattr(error, 'strerror', None) or error)}.") from error
-
-
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq") or path.is_dir()
-
-
-def _parquet_parts(path: Path) -> list[Path]:
-    if parts := sorted(path.glob("*.parquet")) if path.is_dir() else [path]:
-        return parts
-    raise UserError(f"{path} is a folder with no Parquet files. Name a file.")
-
-
-def parquet_sizes(path: Path) -> list[int]:
-    """The bytes in each part of a Parquet table; nothing for another format."""
-    with _damage_reported(path, "Parquet"):
-        return [part.stat().st_size for part in _parquet_parts(path)] if is_parquet(path) else []
-
-
-def read_parquet(path: Path, wanted: Wanted) -> Table:
-    """A file, or a folder of parts. Only this process's rows of the columns asked for are read, one at a time."""
-    import pyarrow.parquet as pq
-
-    parts, packed = _parquet_parts(path), sum(parquet_sizes(path))
-    with _damage_reported(path, "Parquet"):
-        footers = {part: pq.read_metadata(part) for part in parts}
-        places = [(part, number) for part, footer in footers.items() for number in range(footer.num_row_groups)]
-        groups = [footers[part].row_group(number) for part, number in places]
-        edges = np.cumsum([0, *(group.num_rows for group in groups)])
-        limit_size(path, max(8 * int(edges[-1]), sum(group.total_byte_size for group in groups)), packed)
-        schema = footers[parts[0]].schema.to_arrow_schema()
-        names = [name for name in schema.names if not name.startswith("__index_level_")]
-    span = wanted.team.span(int(edges[-1]))
-    first, last = np.searchsorted(edges, span.start, "right") - 1, np.searchsorted(edges, span.stop)
-    needed = {part: [n for _, n in same] for part, same in itertools.groupby(places[first:last], lambda p: p[0])}
-
-    def read(position: int) -> Cells:
-        name = names[position]
-        with _damage_reported(path, "Parquet"):
-            coded = [name] if schema.field(name).type in (pa.string(), pa.large_string()) else []
-            tables = [
-                pq.ParquetFile(part, read_dictionary=coded).read_row_groups(needed[part], [name]) for part in needed
-            ]
-            cells = pa.concat_tables(tables or [schema.empty_table()], promote_options="permissive").column(name)
-            if len(cells) != edges[last] - edges[first]:
-                raise ValueError("a column has the wrong number of rows")
-            cells = cells.slice(span.start - edges[first], span.stop - span.start)
-            cells.validate(full=True)
-            if pa.types.is_dictionary(cells.type) and all(is_text(chunk.dictionary) for chunk in cells.chunks):
-                sizes = (pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)) for chunk in cells.chunks)
-                limit_size(path, sum(size.as_py() or 0 for size in sizes), packed)
-            return plain(cells)
-
-    header = None if names == [*map(str, range(len(names)))] else names
-    return Table(str(path), header, len(names), span.stop - span.start, read, lambda row: f"row {span.start + row + 1}")
 
 
 def read_json(path: Path, text: bytearray) -> Table:
@@ -117,7 +56,7 @@ def read_json(path: Path, text: bytearray) -> Table:
         records: Any = enumerate(parse(1, text), 1)
     else:
         records = ((number, parse(number, line)) for number, line in enumerate(io.BytesIO(text), 1) if line.strip())
-    with _damage_reported(path, "JSON"):
+    with damage_reported(path, "JSON"):
         columns, numbers = gather(path, (cells(number, record) for number, record in records))
     header = [cell_text(key) or "" for key in positions] or None
     return Table(str(path), header, len(positions), len(numbers), columns.__getitem__, lambda r: f"{unit} {numbers[r]}")
@@ -127,7 +66,7 @@ def read_workbook(path: Path, wanted: Wanted) -> Table:
     """The sheet named, or the only one that is not empty."""
     import openpyxl
 
-    with _damage_reported(path, "an Excel workbook"), path.open("rb") as stream:
+    with damage_reported(path, "an Excel workbook"), path.open("rb") as stream:
         limit_size(path, sum(member.file_size for member in zipfile.ZipFile(stream).infolist()), path.stat().st_size)
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         sheets = {sheet.title: sheet for sheet in book.worksheets}
@@ -150,7 +89,7 @@ def read_matlab(path: Path, wanted: Wanted) -> Table:
     """A file that holds one matrix, with a row for each record."""
     import scipy.io
 
-    with _damage_reported(path, "a MATLAB file"):
+    with damage_reported(path, "a MATLAB file"):
         variables = scipy.io.whosmat(path)
         if len(variables) != 1 or len(variables[0][1]) != 2 or variables[0][2] in ("cell", "struct", "char", "sparse"):
             raise UserError(f"{path} must hold one dense matrix of numbers, with a row for each record.")

@@ -1,8 +1,7 @@
 """Ids as text, and as positions in a sorted list of that text."""
 
 import concurrent.futures
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxrec.data import limits
+from jaxrec.data.dataset import Dataset
+from jaxrec.data.notes import Caution, warn_of
 from jaxrec.data.options import ReadOptions
-from jaxrec.data.roles import ID_LISTS, Wanted
-from jaxrec.data.sources import open_table
+from jaxrec.data.roles import ID_LISTS, ITEMS_BY_USER, RATINGS, Wanted
+from jaxrec.data.sources import is_table, open_table
 from jaxrec.data.table import Column, Table, as_cells, first_true, longest, shown
 from jaxrec.data.team import ALONE, Team
 from jaxrec.data.values import as_index, as_labels
 from jaxrec.errors import UserError
+
+_WHOLE_FLOAT = r"^(0|-?[1-9]\d*)\.0$"  # how pandas writes a whole number, in a column that has ever had a gap
 
 
 class Coded(NamedTuple):
@@ -69,12 +72,50 @@ def _sorted_distinct(labels: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return ordered if is_new.all() else ordered.filter(is_new), place
 
 
+def _has_point_zero(labels: pa.Array) -> bool:
+    return first_true(pc.ends_with(labels, ".0")) >= 0
+
+
+def _without_point_zero(labels: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(labels, _WHOLE_FLOAT, r"\1")
+
+
+def _respelled(labels: pa.Array, among: pa.Array) -> pa.Array:
+    """`50.0` as `50`, unless `among` has both, and so tells them apart."""
+    if not _has_point_zero(labels):
+        return labels
+    short = _without_point_zero(labels)
+    return pc.if_else(pc.and_(pc.is_in(labels, among), pc.is_in(short, among)), labels, short)
+
+
+def respelled(known: pd.Index) -> pd.Index:
+    """Saved ids as the readers spell them, in the same order, which may no longer be sorted. None collide."""
+    labels = pa.array(known, pa.large_string())
+    return as_index(_respelled(labels, labels)) if _has_point_zero(labels) else known
+
+
+def twin_notes(ids: pd.Index, role: str) -> list[str]:
+    """A caution if the ids that `unite` gave include a pair such as `7` and `7.0`."""
+    ending = ids[ids.str.endswith(".0")]
+    if not len(twins := ending[ending.str.fullmatch(_WHOLE_FLOAT)]):
+        return []
+    long, short = shown(twins[0]), shown(twins[0][:-2])
+    problem = f"The {role} column has both {short} and {long}, which were kept as two {role}s."
+    return [Caution(f"{problem} If they are one, spell them alike. If not, rename one: alone, {long} means {short}.")]
+
+
 def unite(*columns: Coded, team: Team = ALONE) -> tuple[pd.Index, list[np.ndarray]]:
-    """The sorted ids of all the columns in all of `team`, and each column as int32 positions in them."""
+    """The sorted ids of all the columns in all of `team`, and each column as int32 positions in them.
+
+    `50.0` is the id `50`, unless the first column has both.
+    """
     labels = pa.concat_arrays([column.labels for column in columns])
     ids, places = _sorted_distinct(labels)
     if team.size > 1:
         ids, places = _sorted_distinct(pa.concat_arrays([labels, team.labels(ids)]))
+    if _has_point_zero(ids):
+        ids, moved = _sorted_distinct(_respelled(ids, team.labels(columns[0].labels)))
+        places = moved[places]
     start, positions = 0, []
     for codes, labels in columns:
         positions.append(places[start : start + len(labels)].take(codes))
@@ -97,28 +138,60 @@ def code_pair(table: Table, first: int, second: int) -> list[Coded]:
 def id_column(column: Column) -> pd.Index:
     """A column of ids as text, in order."""
     codes, labels = code_ids(column)
-    return as_index(labels.take(codes))
+    return as_index(_respelled(labels, labels).take(codes))
 
 
 def as_ids(values: Any) -> pd.Index:
-    """Ids as text, in order: 7, 7.0 and " 7" all give "7", while "007" and "NA" stay as they are."""
+    """Ids as text, in order: 7, 7.0, "7.0" and " 7" all give "7", while "007", "1.10" and "NA" stay as they are."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         values = [values]
     elif hasattr(values, "__array__") and not isinstance(values, pd.Series | pd.Index):
-        values = np.asarray(values).reshape(-1)
+        if (array := np.asarray(values)).squeeze().ndim > 1:
+            raise UserError(f"Ids must be one column, not an array of shape {array.shape}. Pass one, or a DataFrame.")
+        values = array.reshape(-1)
+    elif isinstance(values, Mapping) and any(map(pd.api.types.is_list_like, values.values())):
+        raise UserError("Ids cannot be a dict of lists. Pass one list, or a DataFrame with user and item columns.")
     elif not isinstance(values, pd.Series | pd.Index):
         values = list(values)
     return id_column(Column(as_cells(values), lambda row: f"Id number {row + 1} of those given"))
 
 
 def read_ids(source: Any, role: str = "user", **options: Any) -> pd.Index:
-    """User or item ids, in order, from one id, a list, an array, a DataFrame or a `Path`. A `str` is one id."""
+    """User or item ids, in order, from one id, a list, an array, a frame or a `Path`. A `str` is one id."""
     if role not in ID_LISTS:
         raise UserError(f"role must be 'user' or 'item', not {shown(role)}.")
-    if not isinstance(source, pd.DataFrame | os.PathLike):
+    if not is_table(source):
         return as_ids(source)
     wanted = Wanted.of(ID_LISTS[role], ReadOptions.of(**options))
     table = open_table(source, wanted)
     if table.header is None and table.length == 1 and table.width > 1:
         raise UserError(f"{table.source} has several values on its only line. Put one id on each line.")
-    return id_column(table.column(wanted.locate(table)[role]))
+    found = wanted.locate(table)
+    warn_of(wanted.rival_notes(table, found))
+    return id_column(table.column(found[role]))
+
+
+def read_items_by_user(source: Any, **options: Any) -> tuple[pd.Index | None, pd.Index]:
+    """The users and items of a table that has both, row by row; otherwise None, and what `read_ids` gives.
+
+    A table with no header and several columns is read by position, as ratings are.
+    """
+    if isinstance(source, Dataset):
+        return source.user_ids[source.user], source.item_ids[source.item]
+    if not is_table(source):
+        return None, as_ids(source)
+    settings = ReadOptions.of(**options)
+    wanted, as_ratings = Wanted.of(ITEMS_BY_USER, settings), Wanted.of(RATINGS, settings)
+    table = open_table(source, wanted)
+    is_named_in_order = len(as_ratings.names or ()) == table.width and wanted.recognised(table.header or ()) < 2
+    if table.width > 1 and (table.header is None or is_named_in_order):
+        wanted = as_ratings
+    found = {"item": 0} if table.header is None and table.width == 1 else wanted.locate(table)
+    items, notes = id_column(table.column(found["item"])), wanted.rival_notes(table, found)
+    if table.header is None and table.length == 1 and table.width > 2:
+        notes.append(Caution(f"{table.source} was read as one user and one item. For a list, put one id on each line."))
+    if "user" not in found and table.width > 1 and "user" not in wanted.mapped and items.has_duplicates:
+        problem = f"{table.source} repeats items but has no user column, so its rows apply to everyone."
+        notes.append(Caution(f"{problem} If it has one, name it with --columns=user=NAME."))
+    warn_of(notes)
+    return id_column(table.column(found["user"])) if "user" in found else None, items

@@ -8,6 +8,7 @@ from typing import Any, Self
 from jaxrec.errors import UserError
 
 Columns = str | Mapping[str, str | int | None] | Sequence[str | None] | None
+TIME_UNITS = ("s", "ms", "us", "ns", "days", "yyyymmdd", "count")
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
 
 
@@ -27,9 +28,11 @@ class ReadOptions:
     encoding: str = "utf-8"
     separator: str | None = None
     header: bool | None = None
-    quotes: bool = True
+    quotes: bool | None = None
     decimal: str | None = None
     date_order: str | None = None
+    time_unit: str | None = None
+    keep_outliers: bool = False
     sheet: str | None = None
 
     @classmethod
@@ -42,6 +45,11 @@ class ReadOptions:
             options["separator"] = SEPARATOR_NAMES[options["separator"]]
         return cls(**options)
 
+    @property
+    def reads_quotes(self) -> bool:
+        """Left unsaid, quotes are read, except that a file is refused where they seem to enclose rows."""
+        return self.quotes is None or bool(self.quotes)
+
     def __post_init__(self) -> None:
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
@@ -51,5 +59,7 @@ class ReadOptions:
             raise UserError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise UserError(f"--date_order must be dmy, mdy or ymd, not {self.date_order!r}.")
+        if self.time_unit not in (None, *TIME_UNITS):
+            raise UserError(f"--time_unit must be one of {', '.join(TIME_UNITS)}, not {self.time_unit!r}.")
         if self.separator is not None and (not self.separator or set(self.separator) & set('"\r\n')):
             raise UserError(f"--separator cannot be {self.separator!r}. Try comma, semicolon, tab, space, pipe or ::.")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from jaxrec.data.notes import Caution
 from jaxrec.data.options import Columns, ReadOptions
 from jaxrec.data.table import Table, listed, shown
 from jaxrec.data.team import ALONE, Team
@@ -46,6 +47,7 @@ ID_LISTS = {
     "user": Kind("users", {"user": [*_USER, "id"]}, 1, None),
     "item": Kind("items", {"item": [*_ITEM, "id"]}, 1, None),
 }
+ITEMS_BY_USER = Kind("items", {"item": [*_ITEM, "id"], "user": _USER}, 1, None)
 ROLES = {*RATINGS.roles, *TRUST.roles}
 SKIPPED = ("", "_", "-")
 
@@ -54,6 +56,10 @@ SKIPPED = ("", "_", "-")
 def plain_name(name: str) -> str:
     """A header cell without case, spaces, punctuation or a RecBole type such as `:token`."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]+", "", name.strip().casefold())
+
+
+def _is_id_name(name: str) -> bool:
+    return name.endswith(("id", "ids", "asin", "isbn", "sku"))
 
 
 def _parse(columns: Columns, flag: str) -> tuple[dict[str, Any], list[str] | None]:
@@ -87,6 +93,7 @@ class Wanted:
         extra: context columns.
         strict: whether an extra or mapped column that is absent is a mistake.
         team: of a Parquet table, only this process's share is read.
+        shared: plain names of the columns that could be the item in the table that this one is joined to.
     """
 
     kind: Kind
@@ -96,6 +103,7 @@ class Wanted:
     extra: tuple[str, ...]
     strict: bool
     team: Team = ALONE
+    shared: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, kind: Kind, options: ReadOptions, extra: tuple[str, ...] = (), strict: bool = False) -> Self:
@@ -135,11 +143,40 @@ class Wanted:
         for role, usual in self.kind.roles.items():
             if role not in found and self.mapped.get(role, role) not in (None, *SKIPPED):
                 free = {name for position, name in enumerate(plain) if position not in found.values()}
-                if name := next((name for name in usual if name in free), None):
+                if names := [name for name in dict.fromkeys(usual) if name in free]:
+                    if role in ID_LISTS and len(names := self._likeliest(role, names)) > 1:
+                        rivals = [header[plain.index(name)] for name in names]
+                        raise UserError(
+                            f"{table.source} has {len(rivals)} columns that could be the {role}: {listed(rivals)}. "
+                            f"Choose one with {self.flag}={role}=NAME."
+                        )
+                    name = names[0]
                     found[role] = self._only(table, [p for p, other in enumerate(plain) if other == name], name)
         if self.kind.setting is None and table.width == 1 and not found and not self._is_other_role(plain[0]):
-            found = dict.fromkeys(self.kind.roles, 0)
+            found = {next(iter(self.kind.roles)): 0}
         return self._checked(table, found, f"Its columns are {listed(header)}.")
+
+    def _likeliest(self, role: str, names: list[str]) -> list[str]:
+        """Those of the plain `names` that have an equal claim to be the user or the item."""
+        shared = [name for name in names if name in self.shared and role == "item"]
+        if shared and self.kind is ITEMS:
+            return shared
+        if outright := [name for name in names if name in (role, f"{role}id")]:
+            return outright[:1]
+        best = [name for name in names if _is_id_name(name) and (name != "id" or self.kind is ITEMS)]
+        if best == ["artistid"]:  # beside a song's name, it may be only a fact about the song
+            best += [name for name in names if name in ("song", "track")]
+        best = best or [name for name in names if not name.endswith("s")] or names
+        # A shared key only breaks a tie, so a later file that is read alone is refused, not read by another column.
+        return [name for name in best if name in shared] or best
+
+    def item_names(self, table: Table) -> tuple[str, ...]:
+        """The plain names of the columns that could be the item."""
+        header = self.header(table) or []
+        plain, given = [plain_name(name) for name in header], self.mapped.get("item")
+        if given is not None and header and (position := self._find(table, header, plain, given)) is not None:
+            return (plain[position],)
+        return tuple(name for name in plain if name in self.kind.roles["item"])
 
     def header(self, table: Table) -> list[str] | None:
         """The caller's names for the columns if there are any, else the table's own."""
@@ -214,4 +251,32 @@ class Wanted:
             notes.append(f"{table.source} has no header, so its columns were read as {order}.")
         if unused := [table.name(position) for position in range(table.width) if position not in found.values()]:
             notes.append(f"{table.source} has columns that were left out: {listed(unused)}.")
+        return notes + self.rival_notes(table, found)
+
+    def rival_notes(self, table: Table, found: dict[str, int]) -> list[str]:
+        """Says which column was taken for the user or the item, where another column of ids could have been."""
+        header, notes = self.header(table) or [], list[str]()
+        unused = {plain_name(name): name for position, name in enumerate(header) if position not in found.values()}
+        for role in ID_LISTS:
+            if not header or role not in found or plain_name(str(self.mapped.get(role))) in map(plain_name, header):
+                continue
+            taken, usual = header[found[role]], RATINGS.roles[role]
+            is_shared = role == "item" and plain_name(taken) in self.shared
+            # Beside a column called just `item`, only the other table's key is a rival.
+            rivals = [name for name in usual if _is_id_name(name) and plain_name(taken) != role]
+            rivals += self.shared if role == "item" and not is_shared else ()
+            if others := [unused[name] for name in dict.fromkeys(rivals) if name in unused and name in usual]:
+                choice = f"{table.source}: the {role} was read from {shown(taken)}, not {listed(others)}"
+                advice = f"{self.flag}={role}={taken}"
+                if is_shared:
+                    notes.append(f"{choice}, since the items table has it too. In other files, say so with {advice}")
+                elif not str(self.mapped.get(role)).isdecimal():
+                    notes.append(Caution(f"{choice}. Confirm that with {advice}, or name the other."))
         return notes
+
+    def other_time(self, table: Table, found: dict[str, int]) -> int | None:
+        """A second column with a usual name for the time, unless the caller chose the first."""
+        if "timestamp" in self.mapped:
+            return None
+        unused = {plain_name(name): p for p, name in enumerate(self.header(table) or ()) if p not in found.values()}
+        return next((unused[name] for name in _TIME if name in unused), None)

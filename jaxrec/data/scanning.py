@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxrec.data import formats
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.loading import load, load_between
+from jaxrec.data.parquet import parquet_sizes
 from jaxrec.data.team import Team
 
 
@@ -34,7 +34,7 @@ def read_share(source: Any, team: Team) -> Dataset:
         return load(ratings, **arguments)
     differ = "The processes were given different data. Give each of them the same files, with all the rows."
     path = Path(os.path.expanduser(ratings)) if isinstance(ratings, str | os.PathLike) else None  # noqa: PTH111
-    sizes = team.agreed(lambda: path and formats.parquet_sizes(path), lambda sizes: sizes, differ)
+    sizes = team.agreed(lambda: path and parquet_sizes(path), lambda sizes: sizes, differ)
     if sizes:
         return load_between(team, ratings, **arguments)
     data = team.agreed(lambda: load(ratings, **arguments), lambda data: data.fingerprint, differ)

@@ -9,10 +9,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxrec.data import delimited, formats, libfm, unpacking
+from jaxrec.data import delimited, formats, libfm, parquet, unpacking
 from jaxrec.data.roles import Wanted
 from jaxrec.data.table import Table, from_frame, plain
 from jaxrec.errors import UserError
+
+
+def is_table(source: Any) -> bool:
+    """Whether this is a path or a frame of any library, and not a single column."""
+    return isinstance(source, pd.DataFrame | os.PathLike) or hasattr(type(source), "schema")
 
 
 def open_table(source: Any, wanted: Wanted) -> Table:
@@ -47,8 +52,8 @@ def _open_file(path: Path, wanted: Wanted) -> Table:
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     suffix = path.suffix.lower()
-    if formats.is_parquet(path):
-        return formats.read_parquet(path, wanted)
+    if parquet.is_parquet(path):
+        return parquet.read_parquet(path, wanted)
     if suffix in (".xlsx", ".xlsm"):
         return formats.read_workbook(path, wanted)
     if suffix == ".mat":

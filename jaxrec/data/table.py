@@ -13,6 +13,7 @@ from jaxrec.data import limits
 from jaxrec.errors import UserError
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
+PEEKED_ROWS = 1000
 
 
 def shown(value: Any) -> str:
@@ -93,6 +94,7 @@ class Table:
         notes: what was skipped in reading it.
         context: the columns that the format itself marks as context.
         numeric: those of them that are quantities.
+        peek: the first `PEEKED_ROWS` cells of a column, where `read` would fetch them all from disk.
     """
 
     source: str
@@ -104,6 +106,7 @@ class Table:
     notes: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
+    peek: Callable[[int], Cells] | None = None
 
     def __post_init__(self) -> None:
         limit_width(self.source, self.width)
@@ -148,6 +151,11 @@ def as_cells(values: Any) -> Cells:
 def plain(cells: Cells) -> Cells:
     """Numbers, times and categories as they are; every other type as text, with lists as `A|B`."""
     kind = cells.type
+    if getattr(kind, "extension_name", None) == "pandas.period":
+        return period_starts(cells.cast(pa.int64()), kind.freq)
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):  # Polars' categories
+        chunks = getattr(cells, "chunks", [cells]) or [cells.combine_chunks()]
+        return pa.chunked_array([pa.DictionaryArray.from_arrays(c.indices, plain(c.dictionary)) for c in chunks])
     if pa.types.is_float16(kind):
         return cells.cast(pa.float32())
     if is_text(cells) or pa.types.is_primitive(kind) and not pa.types.is_null(kind) or pa.types.is_dictionary(kind):
@@ -156,6 +164,12 @@ def plain(cells: Cells) -> Cells:
         return cells.cast(pa.large_string())
     except pa.ArrowException:
         return pa.array([cell_text(value) for value in cells.to_pylist()], pa.large_string())
+
+
+def period_starts(ordinals: Cells, frequency: str) -> pa.Array:
+    """The first instant of each of pandas' periods, which Arrow holds as counts of days, months and so on."""
+    periods = pd.PeriodIndex.from_ordinals(ordinals.fill_null(pd.NaT.value).to_numpy(), freq=frequency)
+    return pa.array(periods.to_timestamp())
 
 
 def from_frame(frame: pd.DataFrame, source: str) -> Table:

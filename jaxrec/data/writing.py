@@ -12,15 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxrec.data.formulas import escaped
 from jaxrec.data.table import Cells, as_cells, first_true, is_text
 from jaxrec.errors import UserError
 from jaxrec.files import PathLike, atomic_write
 from jaxrec.terminal import harmless
 
 _BLOCK = 1 << 16
-_STARTS_FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r])"
-# A sign before one word or number can call nothing: @ann, -x7Q, -1.5e+3.
-_INERT = r"^[-+@]([\p{L}\p{N}_.@-]*|[\d.]+[eE]\+\d+)$"
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".gz", ".bz2", ".xz", ".zip", ".zst", ".feather", ".pkl", ".mat", ".html")
 
 
@@ -100,16 +98,20 @@ def _delimited(blocks: Iterator[pa.Table], separator: str) -> Iterator[bytes]:
 def _lines(columns: list[pa.Array], separator: str) -> bytes:
     """Arrow's own writer quotes all text or none, and pandas' is ten times slower."""
     fields = [_safe(cells) if is_text(cells) else cells.cast(pa.string()).fill_null("") for cells in columns]
-    rows = pa.ListArray.from_arrays(np.array([0, len(fields[0])]), pc.binary_join_element_wise(*fields, separator))
+    lines = pc.binary_join_element_wise(*fields, separator)
+    if first_true(broken := pc.match_substring(lines, "\n")) >= 0:
+        # Quotes round its first field too show a reader that a row of several lines comes from no stray quote.
+        bare = pc.and_not(broken, pc.starts_with(fields[0], '"'))
+        fields[0] = pc.if_else(bare, pc.binary_join_element_wise('"', fields[0], '"', ""), fields[0])
+        lines = pc.binary_join_element_wise(*fields, separator)
+    rows = pa.ListArray.from_arrays(np.array([0, len(lines)]), lines)
     return pc.binary_join(rows, "\n")[0].as_buffer().to_pybytes() + b"\n"
 
 
 def _safe(cells: pa.Array) -> pa.Array:
     """Text as CSV fields, with an apostrophe before anything that a spreadsheet would run."""
     coded = cells.cast(pa.string()).fill_null("").dictionary_encode()
-    text = coded.dictionary
-    formula = pc.and_not(pc.match_substring_regex(text, _STARTS_FORMULA), pc.match_substring_regex(text, _INERT))
-    text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
+    text = escaped(coded.dictionary)
     if first_true(special := pc.match_substring_regex(text, '[",;\t\r\n]')) >= 0:
         text = pc.if_else(
             special, pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""), text
