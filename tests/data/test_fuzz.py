@@ -12,6 +12,8 @@ from jaxrec.data.features import item_features, item_text
 from jaxrec.data.ids import read_ids
 from jaxrec.data.loading import read_links, read_rows
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
 ROUNDS = int(os.environ.get("JAXREC_FUZZ_ROUNDS", "100"))
 SEEDS = [
     b'user,item,rating,timestamp,review\na,b,4.5,2024-01-31 10:00,"x, ""y""\nz"\n007,c,3,2024-02-01T10:00Z,ok\n',

@@ -7,7 +7,7 @@ import pytest
 import jaxrec
 from jaxrec.data.ids import as_ids, read_ids
 from jaxrec.data.loading import read_links, read_rows
-from jaxrec.data.repeats import row_keys
+from jaxrec.data.repeats import latest_rows, row_keys
 
 RATINGS = pd.DataFrame({"user": [10, 9, 10], "item": ["b", "a", "a"], "rating": [1, 0, 5]})
 
@@ -64,14 +64,15 @@ def test_a_dataset_comes_back_and_does_not_share_the_frame():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_latest_repeat_wins(seed):
+def test_repeats_are_kept_and_the_latest_is_found(seed):
     frame = pd.DataFrame(np.random.default_rng(seed).integers(4, size=(80, 4)), columns=["user", "item", "time", "day"])
     frame["rating"] = frame.index
     for table, context in ((frame, []), (frame, ["day"]), (frame.drop(columns="time"), [])):
         in_time = table.sort_values("time", kind="stable") if "time" in table else table
         expected = sorted(in_time.drop_duplicates(["user", "item", *context], keep="last")["rating"])
         data = jaxrec.load(table, context=context)
-        assert data.rating.tolist() == expected
+        assert data.rating.tolist() == list(range(80))
+        assert data.rating[latest_rows(data)].tolist() == expected
         assert any(note.startswith(f"{80 - len(expected)} rows repeat") for note in data.notes)
 
 
@@ -109,7 +110,8 @@ def test_mistaken_arguments(options, message):
 def test_trust_keeps_its_own_users_and_drops_distrust():
     rows = [(9, 10, 2), (9, 9, 1), (10, "new", 1), (10, 9, 1), (10, 9, -1), ("new", 9, 0)]
     data = jaxrec.load(RATINGS, pd.DataFrame(rows, columns=["truster", "trustee", "weight"]))
-    assert listed(data.trust_frame()) == [["10", "new", 1], ["9", "10", 2]] == listed(read_links(rows))
+    assert listed(data.trust_frame()) == [["10", "new", 1], ["9", "10", 2]]
+    assert listed(read_links(rows)) == [["10", "9", 0], ["10", "new", 1], ["9", "10", 2], ["new", "9", 0]]
     assert [note.split()[0] for note in data.notes] == ["1", "1", "2"]
 
 
@@ -117,8 +119,8 @@ def test_distrust_under_an_unknown_name_is_not_read_as_trust():
     links = pd.DataFrame({"from": [9, 10], "to": [10, 9], "opinion": [1, -1]})
     with pytest.raises(jaxrec.UserError, match="'opinion'"):
         read_links(links)
-    assert len(read_links(links, trust_columns="weight=opinion")) == 1
-    assert len(read_links(links, trust_columns="weight=_")) == 2
+    assert read_links(links, trust_columns="weight=opinion").weight.tolist() == [0, 1]
+    assert read_links(links, trust_columns="weight=_").weight.tolist() == [1, 1]
 
 
 def test_graphs():
@@ -128,8 +130,9 @@ def test_graphs():
 
 
 def test_tables_that_match_no_row_are_noted():
-    notes = jaxrec.load(RATINGS, nx.Graph([("x", "y")]), pd.DataFrame({"item": ["z"], "kind": ["k"]})).notes
-    assert sum("same ids" in note for note in notes) == 2
+    with pytest.warns(match="same ids") as caught:
+        data = jaxrec.load(RATINGS, nx.Graph([("x", "y")]), pd.DataFrame({"item": ["z"], "kind": ["k"]}))
+    assert len(caught) == 2 and data.warnings == data.notes == tuple(str(each.message) for each in caught)
 
 
 def test_attribute_types_are_the_same_from_a_frame_and_a_file(tmp_path):

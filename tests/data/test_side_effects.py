@@ -1,0 +1,52 @@
+"""Loading leaves the process as it found it."""
+
+import concurrent.futures
+import csv
+import warnings
+
+import pandas as pd
+
+import jaxrec
+from jaxrec.data import delimited
+from jaxrec.data.options import ReadOptions
+from jaxrec.data.roles import RATINGS, Wanted
+
+
+def test_loading_from_threads_leaves_warnings_on(tmp_path):
+    frame = pd.DataFrame({"user": range(50), "item": 1, "date": "31 January 2024"})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            list(pool.map(jaxrec.load, [tmp_path / "t.parquet", tmp_path / "t.xlsx", frame] * 20))
+        warnings.warn("still on", stacklevel=1)
+    assert [str(each.message) for each in caught] == ["still on"]
+
+
+def test_the_csv_modules_field_limit_is_neither_changed_nor_obeyed(tmp_path):
+    review = "long\n" * 40_000 + "end"
+    (tmp_path / "t.csv").write_text(f'user,item,review\na,b,"{review}"\n')
+    before = csv.field_size_limit(1000)
+    try:
+        assert jaxrec.load(tmp_path / "t.csv").review.tolist() == [review]
+        assert csv.field_size_limit() == 1000
+    finally:
+        csv.field_size_limit(before)
+
+
+def test_arrows_threads_are_given_none_of_pythons_memory(tmp_path, monkeypatch):
+    """One that frees it while the interpreter exits aborts the process."""
+    text, read_csv, lent = bytearray(b"user,item\na,b\n"), delimited.pyarrow.csv.read_csv, []
+
+    def watched(*arguments):
+        try:
+            text.append(text.pop())  # Python refuses to resize memory that it has lent out
+            lent.append(False)
+        except BufferError:
+            lent.append(True)
+        return read_csv(*arguments)
+
+    monkeypatch.setattr(delimited.pyarrow.csv, "read_csv", watched)
+    table = delimited.read_delimited(tmp_path, text, Wanted.of(RATINGS, ReadOptions()))
+    assert table.length == 1 and lent == [False]
