@@ -2,12 +2,13 @@
 
 import psutil
 
+from jaxrec import container
 from jaxrec.errors import UnsuitableData
 
 
 def available() -> int:
-    """The machine's memory in bytes, or this process's limit on address space if that is lower."""
-    total = psutil.virtual_memory().total
+    """The machine's memory in bytes, or the container's limit or this process's limit on address space if lower."""
+    total = int(min(psutil.virtual_memory().total, container.memory()))
     limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
     return min(total, limit) if limit > 0 else total
 
