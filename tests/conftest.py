@@ -5,13 +5,20 @@ import pytest
 
 import jaxrec
 from jaxrec.data.demo import demo
-from jaxrec.training import runtime
+from jaxrec.training import compile_cache, runtime
 
 
 @pytest.fixture(scope="module", autouse=True)
 def room_for_code():
     """Tests that compile without fitting would otherwise never unload any code."""
     runtime.make_room_for_code()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kept_code():
+    """Tests that call a model's functions directly get jaxrec's compile cache too."""
+    with compile_cache.active():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,15 +3,16 @@
 import contextlib
 import io
 import textwrap
-import warnings
+import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from jaxrec import threads
 from jaxrec.evaluation import tables
 from jaxrec.terminal import harmless
 
@@ -36,13 +37,15 @@ STYLE = {
 }
 _COLOURS = {"best": "#0b7a55", "tied": "#2563c9", "worse": "#667085"}
 _WIDTH, _PANELS_IN_A_ROW, _MOST_CURVES = 9.6, 3, 10
+_DRAWING = threading.RLock()  # Matplotlib has one style for the whole process
 
 
 @contextlib.contextmanager
 def styled(name: str) -> Iterator[None]:
     """`name` keeps the ids inside one figure apart from another's."""
-    with mpl.rc_context(STYLE | {"svg.hashsalt": name}), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts
+    style: Any = STYLE | {"svg.hashsalt": name}
+    # The browser draws the text in its own fonts, so a glyph that Matplotlib's lack does not matter.
+    with _DRAWING, mpl.rc_context(style), threads.ignoring_warning("Glyph .* missing"):
         yield
 
 

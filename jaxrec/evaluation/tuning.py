@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from jaxrec import threads
 from jaxrec.data.splits import row_hashes
 from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.evaluation import resuming
@@ -25,7 +26,7 @@ from jaxrec.ops import metrics
 from jaxrec.terminal import harmless
 from jaxrec.training.fitted import Fitted
 from jaxrec.training.fitting import finish, make_trainer
-from jaxrec.training.runtime import Devices
+from jaxrec.training.runtime import Devices, isolated
 from jaxrec.training.trainer import Run, Trainer
 
 Space = Mapping[str, Range | Sequence[Any]]
@@ -50,7 +51,8 @@ class Tuning:
     @functools.cached_property
     def model(self) -> Fitted:
         """The best trial, trained on every row when first asked for."""
-        return self._refit()
+        with isolated():
+            return self._refit()
 
     def __repr__(self) -> str:
         default = self.trials[self.metric].iloc[0]
@@ -61,6 +63,7 @@ class Tuning:
         return ranked.to_html(index=False, max_rows=10)
 
 
+@isolated()
 def tune(
     model: str | Model,
     data: Any,
@@ -104,7 +107,8 @@ def tune(
             harmless(f"Tuning {name} for {trainer.task}: {', '.join(space) or 'nothing to search'}."), file=sys.stderr
         )
 
-    with _study(space, seed) as study:
+    with _quiet_optuna():
+        study = _study(space, seed)
         for number in tqdm(range(trials if space else 1), "trials", leave=False, disable=None if progress else True):
             trial = study.ask(_distributions(space)) if number else None
             changes = {} if trial is None else {field: _decode(space[field], x) for field, x in trial.params.items()}
@@ -175,18 +179,24 @@ def _attempt(judges: list[Trainer], config: Any, folder: Path | None) -> tuple[R
     return Run(configure(config, facts["config"]), {}, facts["stops"], facts["curve"], facts["value"]), facts["seconds"]
 
 
+@threads.shared
 @contextlib.contextmanager
-def _study(space: Space, seed: int) -> Iterator[Any]:
-    """A seeded study in memory. Told the same results it asks for the same trials, so resuming is a replay."""
+def _quiet_optuna() -> Iterator[None]:
     import optuna
 
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=len(space) + 3)
-        yield optuna.create_study(sampler=sampler)
+        yield
     finally:
         optuna.logging.set_verbosity(level)
+
+
+def _study(space: Space, seed: int) -> Any:
+    """A seeded study in memory. Told the same results it asks for the same trials, so resuming is a replay."""
+    import optuna
+
+    return optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=len(space) + 3))
 
 
 def _distributions(space: Space) -> dict[str, Any]:

@@ -6,6 +6,7 @@ So on CPU the work is cut into lanes, each a single-threaded compiled call from 
 
 import concurrent.futures
 import contextlib
+import contextvars
 import functools
 import importlib
 import os
@@ -16,8 +17,13 @@ import jax
 import threadpoolctl
 from jax.custom_batching import sequential_vmap
 
+from jaxrec import container, threads
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+# Under a new value of this, JAX traces each jitted function again.
+code_version = jax.make_user_context(None)
 
 
 def on_cpu() -> bool:
@@ -26,7 +32,8 @@ def on_cpu() -> bool:
 
 
 def count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(min(allowed, container.cores()))
 
 
 def jit_for_one_core(function: Callable[..., Any], *, gathers: bool = False, **options: Any) -> Callable[..., Any]:
@@ -51,6 +58,7 @@ def _libraries() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController()
 
 
+@threads.shared
 def without_blas_threads() -> contextlib.AbstractContextManager:
     """After even a tiny call, BLAS's idle threads spin on the cores that the lanes need."""
     return _libraries().limit(limits=1, user_api="blas")
@@ -66,10 +74,11 @@ def each(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """`[work(job) for job in jobs]`, in parallel. `work` must not call `each` itself."""
     if len(jobs) <= 1:
         return [work(job) for job in jobs]
-    device = jax.config.values["jax_default_device"]
+    # A worker thread starts with none of this thread's settings.
+    device, version, context = jax.config.values["jax_default_device"], code_version.value, contextvars.copy_context()
 
     def finish(job: Job) -> Result:
-        with jax.default_device(device):
-            return jax.block_until_ready(work(job))
+        with jax.default_device(device), code_version(version):
+            return jax.block_until_ready(context.copy().run(work, job))
 
     return list(_pool(os.getpid()).map(finish, jobs))

@@ -1,50 +1,73 @@
-"""Where training runs: the compile cache, the devices, and moving arrays onto them."""
+"""Where training runs: apart from the caller's own use of JAX, on which devices, and moving arrays onto them."""
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import gc
+import inspect
 import numbers
-import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import platformdirs
-from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrec.errors import UserError
+from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.ops.rows import LANE_FIELDS, Rows
 from jaxrec.ops.sharding import AXIS
 from jaxrec.ops.spread import Spread
+from jaxrec.training import compile_cache
 
 Devices = int | str | Sequence[Any] | None
+Function = TypeVar("Function", bound=Callable[..., Any])
 MOST_MAPS = 40_000
+_NO_MESH = Mesh(np.empty((), object), ())
+_inside = contextvars.ContextVar("inside", default=False)
 
 
-@functools.cache
-def keep_compiled_code() -> None:
-    """Turns on JAX's persistent cache in the user's own cache folder, unless they have set one up themselves."""
-    if jax.config.values["jax_compilation_cache_dir"] or not jax.config.values["jax_enable_compilation_cache"]:
-        return
-    folder = platformdirs.user_cache_path("jaxrec") / "compiled"
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK):
-        compilation_cache.reset_cache()
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+class isolated:
+    """Wraps each public call that compiles, as a decorator or in a `with`. It changes nothing for other threads.
 
+    Inside, compiled code goes to jaxrec's cache, the caller's mesh is set aside, and a lack of memory is a refusal.
+    """
 
-@contextlib.contextmanager
-def isolated() -> Iterator[None]:
-    """Wraps each public call that compiles."""
-    keep_compiled_code()
-    yield
+    def __enter__(self) -> None:
+        self._undo = contextlib.ExitStack()
+        if not _inside.get():
+            if not jax.sharding.get_abstract_mesh().empty:
+                self._undo.enter_context(jax.set_mesh(_NO_MESH))
+            self._undo.enter_context(compile_cache.active())
+            self._undo.callback(_inside.reset, _inside.set(True))
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._undo.close()
+        if isinstance(error, jax.errors.JaxRuntimeError):
+            said = str(error).partition("\n")[0]
+            if "RESOURCE_EXHAUSTED" in said or "Out of memory" in said:
+                advice = "There is not enough memory. Try less data or a lower rank."
+                raise UnsuitableData(f"{advice} JAX says: {said}") from error
+
+    def __call__(self, function: Function) -> Function:
+        def call(*arguments: Any, **named: Any) -> Any:
+            with isolated():
+                return function(*arguments, **named)
+
+        def generate(*arguments: Any, **named: Any) -> Generator[Any, None, None]:
+            """The caller's own code runs between the items, so each is made in a call of its own."""
+            items, end = function(*arguments, **named), object()
+            while True:
+                with isolated():
+                    item = next(items, end)
+                if item is end:
+                    return
+                yield item
+
+        wrapper: Any = functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+        return wrapper
 
 
 def make_room_for_code() -> None:
