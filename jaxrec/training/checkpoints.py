@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import math
 import time
 from pathlib import Path
@@ -12,7 +11,7 @@ import jax
 
 from jaxrec.errors import UserError
 from jaxrec.training import storage
-from jaxrec.version import VERSION
+from jaxrec.training.identity import digest
 
 LEAST_SECONDS_BETWEEN = 2.0
 _MOST_SHARE_OF_TIME = 0.05
@@ -33,8 +32,7 @@ class Checkpoint:
     """One stage's file, named by a hash of all that decides its result, so that no other run can pick it up."""
 
     def __init__(self, folder: Path, identity: Any) -> None:
-        digest = hashlib.blake2b(f"{VERSION} {jax.__version__} {identity}".encode(), digest_size=16).hexdigest()
-        self.path = folder / f"{digest}.checkpoint"
+        self.path = folder / f"{digest(identity)}.checkpoint"
         self._due = time.monotonic() + LEAST_SECONDS_BETWEEN
 
     def resume(self, fresh: Progress) -> Progress:
