@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,16 @@ def check_output(args: flags.FlagValues, path: str | Path) -> None:
             tempfile.TemporaryFile(dir=next(folder for folder in path.resolve().parents if folder.exists())).close()
         except OSError as error:
             raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def check_folder(args: flags.FlagValues, kind: str, names: Iterable[str]) -> None:
+    """`check_output` for files in the folder `--out`, and for those of an earlier run that would be removed."""
+    from jaxrec import folders
+
+    for name in (names := list(names)):
+        check_output(args, Path(args.out, name))
+    for path in folders.check(args.out, kind, names):
+        check_output(args, path)
 
 
 def define_table_output(args: flags.FlagValues) -> None:

@@ -1,8 +1,11 @@
 """usage: jaxrec split (--dataset=NAME | --ratings=FILE) --out=FOLDER [--test=0.2 | --folds=K] [--by=random]
 
 Writes train and test tables, with trust and items beside them if there are any. Folds go in fold1, fold2...
+The training rows that --threshold rules out go in a table called seen, beside train.
+The files of an earlier split are replaced, and no others.
 """
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,7 @@ from absl import flags
 
 import jaxrec
 from jaxrec.cli.data_flags import define_data, load_data, require
-from jaxrec.cli.output import check_output, say
+from jaxrec.cli.output import check_folder, say
 from jaxrec.errors import UserError
 
 
@@ -30,8 +33,11 @@ def run(args: flags.FlagValues) -> None:
         raise UserError("--folds makes equal random parts, so it cannot be used with --test or --by.")
     if args.by == "last" and args["test"].present:
         raise UserError("--by=last holds out one row of each user, so it cannot be used with --test.")
+    from jaxrec import folders
     from jaxrec.data.writing import write_table
 
+    first = "" if args.folds is None else "fold1/"
+    check_folder(args, "split", [f"{first}train.{args.format}", f"{first}test.{args.format}"])
     data = load_data(args)
     if args.folds is None:
         splits = {"": jaxrec.split(data, args.test, args.seed, args.by)}
@@ -41,9 +47,16 @@ def run(args: flags.FlagValues) -> None:
     tables |= {"items": data.item_frame} if data.items is not None else {}
     for folder, (train, test) in splits.items():
         tables |= {f"{folder}train": train.to_frame, f"{folder}test": test.to_frame}
-    paths = [Path(args.out, f"{name}.{args.format}") for name in tables]
-    for path in paths:
-        check_output(args, path)
-    for path, make_frame in zip(paths, tables.values(), strict=True):
-        write_table(frame := make_frame(), path)
-        say(f"Wrote {len(frame):,} rows to {path}.")
+        if getattr(train, "ruled_out", None) is not None:
+            tables[f"{folder}seen"] = train.ruled_out_frame
+    tables = {f"{name}.{args.format}": make_frame for name, make_frame in tables.items()}
+    check_folder(args, "split", tables)  # only the data tells whether there are others
+    rows = {}
+
+    def write(name: str, path: Path) -> None:
+        write_table(frame := tables[name](), path)
+        rows[name] = len(frame)
+
+    folders.save(args.out, "split", {name: functools.partial(write, name) for name in tables})
+    for name, count in rows.items():
+        say(f"Wrote {count:,} rows to {Path(args.out, name)}.")

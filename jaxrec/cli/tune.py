@@ -11,9 +11,8 @@ from absl import flags
 import jaxrec
 from jaxrec.cli.data_flags import define_data, load_data, require
 from jaxrec.cli.model_flags import define_plugin, define_settings, run_plugins, settings_of
-from jaxrec.cli.output import check_output, say
+from jaxrec.cli.output import check_folder, say
 from jaxrec.errors import UserError
-from jaxrec.files import atomic_write
 
 
 def define(args: flags.FlagValues) -> None:
@@ -31,8 +30,8 @@ def define(args: flags.FlagValues) -> None:
 
 def run(args: flags.FlagValues) -> None:
     require(args, "model")
-    for name in ("trials.csv", "best.flags") if args.out is not None else ():
-        check_output(args, Path(args.out, name))
+    if args.out is not None:
+        check_folder(args, "tune", ["trials.csv", "best.flags"])
     settings, data = settings_of(args), load_data(args)
     for key in settings.keys() & {"trials", "folds", "out", "space"}:
         raise UserError(f"{key} is not a setting of a model.")
@@ -48,9 +47,13 @@ def run(args: flags.FlagValues) -> None:
     lines += [f"--set={key}={str(value).replace(' ', '').strip('(,)') or '()'}" for key, value in tuning.best.items()]
     print(*lines, sep="\n")
     if args.out is not None:
+        from jaxrec import folders
         from jaxrec.data.writing import write_table
 
-        write_table(trials, Path(args.out, "trials.csv"))
-        with atomic_write(Path(args.out, "best.flags")) as stream:
-            stream.write("".join(f"{line}\n" for line in lines).encode())
+        def write_flags(path: Path) -> None:
+            path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+
+        folders.save(
+            args.out, "tune", {"trials.csv": lambda path: write_table(trials, path), "best.flags": write_flags}
+        )
         say(f"To train with these, pass --flagfile={Path(args.out, 'best.flags')} to `jaxrec train`.")
