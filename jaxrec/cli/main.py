@@ -17,6 +17,7 @@ from types import ModuleType
 
 from absl import flags
 
+from jaxrec.cli import signals
 from jaxrec.cli.output import say
 from jaxrec.errors import UserError, did_you_mean
 from jaxrec.version import VERSION
@@ -43,11 +44,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected output is a file that jaxrec may read again
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with warnings.catch_warnings():
+        with signals.raising_on_sigterm(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(f"warning: {message}")
             _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
         return 0
+    except signals.Terminated:
+        say("Terminated.")
+        return signals.STATUS
     except KeyboardInterrupt:
         say("Interrupted.")
         return 130

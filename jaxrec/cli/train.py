@@ -3,9 +3,13 @@
 Fits a model on every row, saves it as one file, and prints its settings.
 """
 
+import atexit
+import os
+
 from absl import flags
 
 import jaxrec
+from jaxrec.cli import signals
 from jaxrec.cli.data_flags import define_data, load_data, require, scan_data
 from jaxrec.cli.model_flags import define_plugin, define_settings, run_plugins, settings_of
 from jaxrec.cli.output import check_output, print_facts, say
@@ -28,7 +32,19 @@ def run(args: flags.FlagValues) -> None:
     check_output(args, args.out)
     if args.checkpoint is not None:
         check_output(args, f"{args.checkpoint}/checkpoint")
-    leads = not args.distributed or _join_cluster(args)
+    if not args.distributed:
+        _train(args, leads=True)
+        return
+    leads = _join_cluster(args)
+    try:
+        with signals.raising_on_sigterm():  # again, since joining hands the signal to JAX, which only notes it
+            _train(args, leads)
+    except signals.Terminated:
+        atexit.register(os._exit, signals.STATUS)  # ahead of JAX's own exit, which waits for every other process
+        raise
+
+
+def _train(args: flags.FlagValues, leads: bool) -> None:
     settings, data = settings_of(args), scan_data(args) if args.distributed else load_data(args)
     run_plugins(args)
     choices = {name: args[name].value for name in ("seed", "task", "preset", "devices", "checkpoint")}

@@ -79,6 +79,7 @@ class Loop:
     mesh: Mesh | None = None
     progress: bool = False
 
+    @runtime.isolated()  # so that running out of memory refuses this model alone
     def run(
         self,
         stage: Stage,
@@ -113,18 +114,24 @@ class Loop:
 
         total = getattr(config, stage.epochs) if epochs is None else epochs
         label, hidden = f"{self.name}: {stage.name}", None if self.progress else True
-        with tqdm(desc=label, total=total, initial=len(run.curve), delay=1, leave=False, disable=hidden) as bar:
-            while len(run.curve) < total and not (watch and len(run.curve) - run.best_epoch >= watch.patience):
-                run.state, point = self._epoch(stage, config, inputs, run.state, words, len(run.curve) + 1)
-                run.curve.append(point)
-                if watch is not None:
-                    point["validation"], loss = watch.measure(export(run.state))
-                    if loss < run.best_loss:
-                        run.best, run.best_epoch, run.best_loss = run.state, len(run.curve), loss
-                if checkpoint is not None and checkpoint.due():
-                    checkpoint.save(run)
-                bar.set_postfix({name: value for name, value in point.items() if name != "seconds"}, refresh=False)
-                bar.update()
+        try:
+            with tqdm(desc=label, total=total, initial=len(run.curve), delay=1, leave=False, disable=hidden) as bar:
+                while len(run.curve) < total and not (watch and len(run.curve) - run.best_epoch >= watch.patience):
+                    state, point = self._epoch(stage, config, inputs, run.state, words, len(run.curve) + 1)
+                    after = dataclasses.replace(run, state=state, curve=[*run.curve, point])
+                    if watch is not None:
+                        point["validation"], loss = watch.measure(export(state))
+                        if loss < run.best_loss:
+                            after.best, after.best_epoch, after.best_loss = state, len(after.curve), loss
+                    run = after  # in one step, so that an interrupt never finds half an epoch
+                    if checkpoint is not None and checkpoint.due():
+                        checkpoint.save(run)
+                    bar.set_postfix({name: value for name, value in point.items() if name != "seconds"}, refresh=False)
+                    bar.update()
+        except (KeyboardInterrupt, SystemExit):
+            if checkpoint is not None and run.curve:
+                checkpoint.save(run)
+            raise
         if checkpoint is not None:
             checkpoint.save(run)
         state, kept = (run.state, len(run.curve)) if run.best is None else (run.best, run.best_epoch)
