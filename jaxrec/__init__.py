@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from jaxrec import source as source  # first, to note how the files stood at import
 from jaxrec.errors import Diverged, UnsuitableData, UserError
 from jaxrec.version import VERSION as __version__
 

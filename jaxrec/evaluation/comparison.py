@@ -19,7 +19,7 @@ from jaxrec.data.loading import load, read_rows
 from jaxrec.data.options import ReadOptions
 from jaxrec.data.repeats import merged
 from jaxrec.errors import Diverged, UnsuitableData, UserError
-from jaxrec.evaluation import provenance, resuming
+from jaxrec.evaluation import provenance, report_files, resuming
 from jaxrec.evaluation.measuring import Fold, Protocol, check_count, liked_rating
 from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE
 from jaxrec.evaluation.results import Cell, Comparison
@@ -86,6 +86,8 @@ def compare(
     for name in options.keys() - {field.name for field in dataclasses.fields(ReadOptions)}:
         hint = "Give trust, items and context to `load`, and a model's settings after its name, as 'als:rank=8'."
         raise UserError(f"compare has no argument {name!r}. {'Use seeds or split_seed.' if name == 'seed' else hint}")
+    if out is not None:
+        report_files.check(out)
     data = load(data, **options)
     also_lists = models is None and task is None and data.task == "rating"
     variants, task = line_up(models, data, task)

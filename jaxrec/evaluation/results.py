@@ -2,20 +2,16 @@
 
 import dataclasses
 import functools
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxrec.data.writing import write_table
-from jaxrec.evaluation import page, significance, tables
+from jaxrec.evaluation import page, report_files, significance, tables
 from jaxrec.evaluation.measuring import Protocol
 from jaxrec.evaluation.variants import BASELINES
-from jaxrec.files import PathLike, atomic_write
+from jaxrec.files import PathLike
 from jaxrec.ops.metrics import loss_of
-
-REPORTS = ("results.csv", "table.csv", "activity.csv", "report.md", "table.tex", "report.html")
 
 
 class Cell(NamedTuple):
@@ -165,12 +161,12 @@ class Comparison:
         return tables.latex(self)
 
     def save(self, folder: PathLike) -> None:
-        """Writes `report.html`, `report.md`, `table.tex`, `table.csv`, `activity.csv` and `results.csv`."""
-        for name, frame in zip(REPORTS[:3], (self.results, self.table, self.by_activity), strict=True):
-            write_table(frame, Path(folder, name))
-        for name, make in zip(REPORTS[3:], (self.to_markdown, self.to_latex, self.to_html), strict=True):
-            with atomic_write(Path(folder, name)) as stream:
-                stream.write(make().encode(errors="replace"))
+        """Writes `report.html`, `report.md`, `table.tex`, `table.csv`, `activity.csv` and `results.csv`.
+
+        It refuses to replace a file that jaxrec did not write.
+        """
+        reports = (self.results, self.table, self.by_activity, self.to_markdown(), self.to_latex(), self.to_html())
+        report_files.save(folder, dict(zip(report_files.REPORTS, reports, strict=True)))
 
     def _each(self, field: str) -> np.ndarray:
         return np.array([getattr(cell, field) for cell in self.cells])

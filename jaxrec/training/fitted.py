@@ -128,6 +128,7 @@ class Fitted:
         pages = list(self.recommend_pages(users, top, **choices))
         return pages[0] if len(pages) == 1 else pd.concat(pages, ignore_index=True)
 
+    @runtime.isolated()
     def recommend_pages(
         self,
         users: Any = None,
@@ -175,13 +176,11 @@ class Fitted:
         for first in range(0, max(len(ids), 1), step):
             rows = np.arange(first, min(first + step, len(ids)))
             query, struck = scorer.ask_for(index[rows], situation), excluded.of_rows(rows)
-            with runtime.isolated():
-                if theirs is None:
-                    found = scorer.lists(query, k, allowed, struck, order)
-                else:
-                    found = requests.among(scorer, query, theirs.pairs(rows), k, allowed, struck, order)
-                page = self._page(ids[rows], query, found, order)
-            yield page
+            if theirs is None:
+                found = scorer.lists(query, k, allowed, struck, order)
+            else:
+                found = requests.among(scorer, query, theirs.pairs(rows), k, allowed, struck, order)
+            yield self._page(ids[rows], query, found, order)
 
     def _page(self, ids: pd.Index, query: Query, found: Lists, order: str) -> pd.DataFrame:
         row, rank = np.nonzero(found.items >= 0)

@@ -15,7 +15,7 @@ from jaxrec.files import PathLike
 from jaxrec.models import choice, ensemble, registry
 from jaxrec.models.config import Settings, configure
 from jaxrec.models.contract import Trained
-from jaxrec.training import migrations, runtime, storage
+from jaxrec.training import migrations, own_code, runtime, storage
 from jaxrec.training.choosing import Choices, Chooser
 from jaxrec.training.history import History
 from jaxrec.training.listing import Columns
@@ -79,7 +79,8 @@ def _trained(about: Mapping[str, Any], task: str, params: Any) -> Trained:
         members = [_trained({"model": name, "config": fields}, task, {}) for name, fields in about["members"]]
         models, settings, _ = zip(*members, strict=True)
         return Trained(ensemble.ENSEMBLE, ensemble.Members(models, settings), params)
-    model = choice.ESTIMATE if about["model"] == choice.ESTIMATE.name else registry.get(about["model"])
+    name = about["model"]
+    model = choice.ESTIMATE if name == choice.ESTIMATE.name else own_code.current(registry.get(name))
     return Trained(model, Settings.of(configure(model.config, about.get("config", {})), task), params)
 
 

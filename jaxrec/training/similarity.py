@@ -12,7 +12,7 @@ _HALF_TRUSTED = 10  # rows. The vector of an item with fewer is mostly that of i
 
 
 def to_item(scorer: Scorer, item: int, rows: int) -> np.ndarray:
-    """(item_slots,): each training item's similarity to `item`, and 0 for the rest. `rows` is how many it learnt from."""
+    """(item_slots,): each training item's similarity to `item`, and 0 for the rest. `rows` counts training rows."""
     sources = [trained for trained in _sources(scorer) if trained.model.item_similarity or _has_factors(trained)]
     if not sources:
         raise UserError(f"{scorer.model.name} has no item vectors.")

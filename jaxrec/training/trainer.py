@@ -15,7 +15,7 @@ from jaxrec.errors import Diverged, UserError
 from jaxrec.models.config import Ladder, Settings, configure
 from jaxrec.models.contract import Model, Params, Query, Stage, Trained
 from jaxrec.ops import metrics
-from jaxrec.training import outcomes
+from jaxrec.training import outcomes, own_code
 from jaxrec.training.checkpoints import Checkpoint
 from jaxrec.training.loop import Loop, StageResult, Watch
 from jaxrec.training.preparing import Reading
@@ -95,6 +95,9 @@ class Trainer:
     held_out: Dataset | None = None
     checkpoints: list[Path] = dataclasses.field(default_factory=list)
     _results: dict[str, StageResult] = dataclasses.field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.model = own_code.current(self.model)
 
     def validation_mask(self) -> np.ndarray:
         share = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / self.loop.data.size)
