@@ -10,7 +10,7 @@ from jaxrec.data.ids import Coded, code_ids
 from jaxrec.data.options import ReadOptions
 from jaxrec.data.roles import ITEMS, SKIPPED, Wanted, plain_name
 from jaxrec.data.table import Column, Table, shown
-from jaxrec.data.values import LARGEST, as_categories, as_numbers, as_text, parse_numbers
+from jaxrec.data.values import LARGEST, TEXT, as_categories, as_numbers, as_text, parse_numbers
 from jaxrec.errors import UserError
 
 TEXT_NAMES = {"title", "name", "description", "text", "summary", "plot", "overview", "abstract", "synopsis"}
@@ -55,14 +55,19 @@ def _typed(name: str, column: Column, options: ReadOptions, notes: list[str]) ->
             if (gaps | (np.abs(numbers) < LARGEST)).all() and not gaps.all():
                 if (numbers[~gaps] % 1 != 0).any():
                     return numbers[codes]
-                whole = labels.str.replace(r"[.,]0{1,2}$", "", regex=True).mask(gaps)  # 3.0 is how pandas saves a code
-                return pd.Categorical(whole).take(codes)
+                whole = labels.str.replace(r"[.,]0{1,2}$", "", regex=True)  # 3.0 is how pandas saves a code
+                return pd.Categorical(_missing_where(whole, gaps)).take(codes)
         if labels.str.fullmatch("[^0-9]{0,4}[0-9]+[.,][0-9]+[^0-9]{0,4}").mean() > 0.25:
             odd = int(np.argmin(labels.str.fullmatch("[-+0-9.,]*")))
             notes.append(f"{distinct.where(odd)}: {shown(labels[odd])} is not a number, so the column is not numeric.")
         if not _is_prose(labels[labels != ""], int((labels != "").to_numpy()[codes].sum())):
             return as_categories(column)
-    return labels.mask(labels == "").array.take(codes)
+    return _missing_where(labels, (labels == "").to_numpy()).take(codes)
+
+
+def _missing_where(labels: pd.Series, gaps: np.ndarray) -> Any:
+    """`Series.mask` would do, but it captures warnings, and with two threads may go on doing so for good."""
+    return labels.array.take(np.where(gaps, -1, np.arange(len(labels))), allow_fill=True)
 
 
 def _is_prose(labels: pd.Series, filled: int) -> bool:
@@ -78,12 +83,15 @@ def align(attributes: pd.DataFrame, item: np.ndarray, count: int) -> tuple[pd.Da
     attributes, notes = attributes.set_axis(item), []
     if repeats := np.count_nonzero(repeated := attributes.index.duplicated(keep="last")):
         if [str(kind) for kind in attributes.dtypes] == ["category"]:
-            labels = attributes.iloc[:, 0].dropna().astype("str")
+            labels = attributes.iloc[:, 0].dropna().astype(TEXT)
             attributes = (
-                labels.groupby(level=0).agg(lambda own: "|".join(sorted(set(own)))).astype("category").to_frame()
+                labels.groupby(level=0)
+                .agg(lambda own: "|".join(sorted(set(own))))
+                .astype(pd.CategoricalDtype())
+                .to_frame()
             )
             notes.append(f"{repeats:,} rows of the items table repeat an item; each item keeps all of its labels.")
         else:
             attributes = attributes[~repeated]
             notes.append(f"{repeats:,} rows of the items table repeat an item; the last of each is kept.")
-    return attributes.reindex(range(count)).reset_index(drop=True), notes
+    return attributes.reindex(np.arange(count)).reset_index(drop=True), notes

@@ -135,7 +135,7 @@ def _refusing_swallowed_rows(path: Path, text: bytearray, separator: str, rows: 
     """In a file written without quoting, `"Great` on one line and `12"` on a later one enclose the rows between."""
     lines, passed = None, 0
     for line, cells in rows:
-        if "\n" in (joined := separator.join(cells)):
+        if "\n" in (joined := separator.join(cells)) and joined.count(separator) >= 2 * (len(cells) - 1):
             first, *later = (part.split(separator) for part in joined.split("\n"))
             if len(first) >= len(cells) and any(_is_row_like(other, first, separator) for other in later):
                 lines = lines or io.BytesIO(text)

@@ -133,8 +133,8 @@ def _parse_dates(column: Column, order: str | None) -> np.ndarray:
     local, offset = _without_offsets(_year_first(column, order))
     text = pc.replace_substring_regex(local, _YEAR_FIRST, r"\1-\2-\3").to_pandas()
     seconds = np.full(len(text), np.nan)
-    is_sound = (text.str.len() < 80) & ~text.str.contains(r"(?i)(?:UTC|GMT) ?[-+]|^\d{4}-(?:1[3-9]|[2-9]\d)\b")
-    left = np.flatnonzero(text.map(_HAS_YEAR_AND_MONTH.match).notna() & is_sound)
+    is_unsound = text.str.contains(r"(?is).{80}|(?:UTC|GMT) ?[-+]|^\d{4}-(?:1[3-9]|[2-9]\d)\b")
+    left = np.flatnonzero(text.map(_HAS_YEAR_AND_MONTH.match).notna() & ~is_unsound)
     if len(left) == len(text):
         for form in ("ISO8601", None, "mixed"):  # from fastest to most forgiving
             # Left to guess the form itself, pandas warns when it cannot.

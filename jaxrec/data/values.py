@@ -9,13 +9,14 @@ from jaxrec.data.table import Column, first_true, is_text, shown
 
 GAPS = ["", "na", "n/a", "nan", "null", "none", "-", "?", "\\n", "#n/a", "#div/0!", "#value!", "#ref!"]
 LARGEST = 1e30  # squares and sums of anything larger mean nothing, and float32 ends at 3e38
-_TEXT = pd.Index([], dtype="str").dtype  # looked up once: it costs more than a short index does
+# Given the name "str", pandas looks it up slowly, and with warnings switched off for every thread.
+TEXT = pd.Index([], dtype="str").dtype
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED = {".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
 
 
 def as_index(labels: pa.Array) -> pd.Index:
-    return pd.Index(labels.to_pandas() if len(labels) > 100 else labels.to_pylist(), dtype=_TEXT)
+    return pd.Index(labels.to_pandas() if len(labels) > 100 else labels.to_pylist(), dtype=TEXT)
 
 
 def as_labels(cells: pa.Array) -> pa.Array:
@@ -98,7 +99,7 @@ def as_text(column: Column) -> pd.Series:
     cells = column.cells
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
-    return as_labels(cells).to_pandas().astype("str")
+    return as_labels(cells).to_pandas().astype(TEXT)
 
 
 def is_blank(column: Column) -> bool:

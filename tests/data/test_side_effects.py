@@ -24,6 +24,27 @@ def test_loading_from_threads_leaves_warnings_on(tmp_path):
     assert [str(each.message) for each in caught] == ["still on"]
 
 
+def test_loading_never_switches_the_callers_warnings_off(tmp_path, monkeypatch):
+    """Even for a moment, inside pandas: with two threads, that moment can last for good."""
+    frame = pd.DataFrame({"user": [1, 2], "item": 1, "date": "31 January 2024", "review": "ok", "day": "mon"})
+    frame.to_parquet(tmp_path / "t.parquet")
+    tables = {"trust": {"from": [1], "to": [2], "type": ["trust"]}, "items": {"item": [1, 1], "tag": ["a", "b"]}}
+    jaxrec.load(tmp_path / "t.parquet", **tables)  # imports set filters of their own
+    silenced = []
+
+    def set_filter(action, category=Warning, **_):
+        silenced.append(action == "ignore" and issubclass(UserWarning, category))
+
+    monkeypatch.setattr(warnings, "simplefilter", set_filter)
+    catch = warnings.catch_warnings
+    monkeypatch.setattr(warnings, "catch_warnings", lambda record=False: silenced.append(record) or catch())
+    for source in (frame, tmp_path / "t.parquet"):
+        jaxrec.load(source, context="day", **tables)
+    jaxrec.load(frame, items={"item": [1, 2], "title": ["Up", None], "year": [2009, None]})
+    monkeypatch.undo()
+    assert not any(silenced)
+
+
 def test_the_csv_modules_field_limit_is_neither_changed_nor_obeyed(tmp_path):
     review = "long\n" * 40_000 + "end"
     (tmp_path / "t.csv").write_text(f'user,item,review\na,b,"{review}"\n')
