@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from jaxrec.data.formats import damage_reported
 from jaxrec.data.roles import Wanted
-from jaxrec.data.table import PEEKED_ROWS, Cells, Table, is_text, listed, period_starts, plain
+from jaxrec.data.table import PEEKED_ROWS, Cells, Table, is_text, listed, period_starts, plain, shown
 from jaxrec.data.unpacking import limit_size
 from jaxrec.errors import UserError
 
@@ -130,7 +130,11 @@ def read_parquet(path: Path, wanted: Wanted) -> Table:
             return pa.array([], pa.string())
         with damage_reported(path, "Parquet"):
             tables = [pa.table({"cells": _read_part(parts[at], names[position], needed[at])}) for at in needed]
-            cells = pa.concat_tables(tables, promote_options="permissive").column(0)
+            try:
+                cells = pa.concat_tables(tables, promote_options="permissive").column(0)
+            except pa.ArrowTypeError:
+                problem = f"column {shown(names[position])} has different types in different parts"
+                raise UserError(f"{path}: {problem}. Save them all with one type.") from None
             if len(cells) != edges[last] - edges[first]:
                 raise ValueError("a column has the wrong number of rows")
             return checked(cells.slice(span.start - edges[first], span.stop - span.start))

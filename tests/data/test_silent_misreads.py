@@ -130,6 +130,12 @@ def test_a_column_that_the_first_part_lacks_is_not_lost(tmp_path):
         jaxrec.load(tmp_path)
 
 
+def test_parts_that_disagree_on_a_type_name_the_column(tmp_path):
+    write_parts(tmp_path, {"0.parquet": RATINGS, "1.parquet": RATINGS.astype({"user": str})})
+    with pytest.raises(jaxrec.UserError, match="column 'user' has different types"):
+        jaxrec.load(tmp_path)
+
+
 def test_a_delta_table_is_refused_by_name(tmp_path):
     write_parts(tmp_path, {"part-0.parquet": RATINGS})
     (tmp_path / "_delta_log").mkdir()
