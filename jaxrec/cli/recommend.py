@@ -34,5 +34,5 @@ def run(args: flags.FlagValues) -> None:
     from jaxrec.data.writing import write_table
 
     choices = {"top": args.top, "context": pairs_of(args, "context"), "repeats": args.repeats, "order": args.order}
-    files = {name: Path(path) for name in _ID_FILES if (path := args[name].value)}
-    write_table(restore_model(args).recommend_pages(**choices, **files, **reading_options(args)), args.out)
+    choices |= {name: Path(path) for name in _ID_FILES if (path := args[name].value)}
+    write_table(restore_model(args).recommend_pages(**choices, **reading_options(args)), args.out)

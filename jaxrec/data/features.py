@@ -42,6 +42,10 @@ def _standardised(numbers: np.ndarray, mean: float, deviation: float) -> np.ndar
     return np.nan_to_num(np.clip((numbers - mean) / deviation, -MOST_DEVIATIONS, MOST_DEVIATIONS))
 
 
+def _plain(labels: pd.Index) -> pd.Index:
+    return labels.str.casefold().str.removesuffix(".0")
+
+
 def _label_table(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each item's labels as positions in a sorted list, padded with -1, and that list."""
     column = column.cat.remove_unused_categories()
@@ -167,14 +171,14 @@ class ContextCoder:
         return found
 
     def _places(self, name: str, values: pd.Index) -> np.ndarray:
-        """Each value's place among the field's labels, or -1. Letter case counts only where labels differ by it."""
+        """Each value's place among the field's labels, or -1. Case or a final .0 counts only between labels."""
         labels = pd.Index(self.labels[name], dtype="str")
         places = labels.get_indexer(values)
         if (places >= 0).all():
             return places
-        by_plain = pd.Series(np.arange(len(labels)), labels.str.casefold())
+        by_plain = pd.Series(np.arange(len(labels)), _plain(labels))
         by_plain = by_plain[~by_plain.index.duplicated(keep=False)]
-        return np.where(places >= 0, places, by_plain.reindex(values.str.casefold(), fill_value=-1))
+        return np.where(places >= 0, places, by_plain.reindex(_plain(values), fill_value=-1))
 
     def to_json(self) -> dict[str, Any]:
         return {"fields": list(self.fields), "labels": self.labels, "scales": {k: [*v] for k, v in self.scales.items()}}

@@ -164,6 +164,7 @@ def _split(
     else:
         context = pd.DataFrame() if data.context is None else data.context
         numeric = context.select_dtypes("number").columns
+        options = {"time_unit": data.time_unit} | options
         rows = read_rows(test, context=list(context), numeric=list(numeric), skip=("review",), **options).compact()
         train, split, cautions = data, "the given test rows", list(rows.warnings)
     if repeated := int(splits.repeating(train, distinct := merged(rows), task).sum()):

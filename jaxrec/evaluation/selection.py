@@ -26,7 +26,8 @@ from jaxrec.training.trainer import Run, Trainer, first_choices, wants_validatio
 
 _OPTIONS = ("seed", "task", "preset", "devices")
 # Of a prediction one deviation above the mean, against the spread of the scores at the top of a list.
-_PREDICTION_WEIGHT = 0.5
+# Chosen on validation rows of three public sets.
+_PREDICTION_WEIGHT = 1.0
 
 
 class _Entry(NamedTuple):

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -85,9 +85,9 @@ class Fitted:
             **({} if describe is None else describe(self.scorer.config, jax.device_get(self.scorer.params))),
         }
 
-    def read(self, source: Any, context: tuple[str, ...] = (), **options: Any) -> Dataset:
+    def read(self, source: Any, context: Sequence[str] = (), **options: Any) -> Dataset:
         """Rows from a table, read as the training table was, with any further `context` columns."""
-        coder = self.scorer.coder
+        coder, options = self.scorer.coder, {"time_unit": self.reading.time_unit} | options
         rows = read_rows(source, context=(*coder.fields, *context), numeric=coder.numeric, **options)
         self._warn_of_unseen(rows.context)
         return rows

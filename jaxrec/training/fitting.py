@@ -100,7 +100,8 @@ def make_trainer(
     mesh, unread = runtime.mesh_of(devices), isinstance(data, Scan)
     data = read_share(data, cluster.team_of(mesh) if model.shares_rows is not None else ALONE)
     for note in data.notes if unread and progress else ():
-        print(harmless(note), file=sys.stderr)
+        if note not in data.warnings:  # loading has warned of those
+            print(harmless(note), file=sys.stderr)
     task = preparing.choose_task(model, data, task)
     config = preparing.choose_config(model, task, preset, settings)
     if model.shares_rows is not None and not model.shares_rows(Settings.of(config, task)):

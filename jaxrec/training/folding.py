@@ -59,8 +59,9 @@ def fold_in(
     user_slots = slots(len(user_ids))
     ruled_out = _with_pairs(scorer.ruled_out, user[is_low], columns["item"][is_low], user_slots)
     if seen is not None:  # a Dataset that has been through `threshold`
-        pairs = np.stack([lookup.positions(user_ids, seen["user"]), lookup.positions(item_ids, seen["item"])])
-        ruled_out = _with_pairs(ruled_out, *pairs[:, pairs.min(axis=0) >= 0], user_slots=user_slots)
+        who, what = (lookup.positions(ids, seen[role]) for role, ids in (("user", user_ids), ("item", item_ids)))
+        known = (who >= 0) & (what >= 0)
+        ruled_out = _with_pairs(ruled_out, who[known], what[known], user_slots)
     owner, columns = _with_old_rows(scorer, users[users < known_before], users, user, columns, is_low)
     blank = scorer.ask_for(users[owner])
     query = blank._replace(**{name: column for name, column in columns.items() if name in Query._fields})

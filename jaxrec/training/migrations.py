@@ -3,7 +3,9 @@
 import json
 
 import numpy as np
+import pandas as pd
 
+from jaxrec.data.ids import respelled
 from jaxrec.training.storage import Tree
 
 
@@ -12,8 +14,12 @@ def up_to_date(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
 
 
 def _from_format_1(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
-    """It ruled no rows out, shifted no ratings, and numbered its items in the order that settles ties."""
-    header = header | {"offset": 0.0, "reading": {}}
+    """It ruled no rows out, shifted no ratings, and numbered its items in the order that settles ties.
+
+    Its ids may be spelt `50.0`, which the readers now give as `50`.
+    """
+    ids = {name: respelled(pd.Index(header[name], dtype="str")) for name in ("user_ids", "item_ids")}
+    header = header | ids | {"offset": 0.0, "reading": {}}
     arrays = arrays | {
         "tie_order": np.arange(len(arrays["popularity"])),
         "ruled_out_length": np.zeros_like(arrays["history_length"]),

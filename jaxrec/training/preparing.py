@@ -1,7 +1,7 @@
 """From what a user asks for to a checked model, task, config and training set."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrec.data.dataset import Dataset
@@ -32,11 +32,11 @@ class Reading:
 
     threshold: float | None = None
     time_unit: str | None = None
-    context: tuple[str, ...] | None = None
+    context: Sequence[str] | None = None
 
     @classmethod
     def of(cls, data: Dataset) -> "Reading":
-        return cls(data.threshold, data.time_unit, () if data.context is None else tuple(data.context))
+        return cls(data.threshold, data.time_unit, [] if data.context is None else list(data.context))
 
 
 def choose_task(model: Model, data: Dataset, task: str | None) -> str:

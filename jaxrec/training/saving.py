@@ -94,9 +94,7 @@ def restore(path: PathLike) -> dict[str, Any]:
         scorer = _scorer(header, arrays)
         if (len(scorer.history.length), len(scorer.popularity)) != (slots(len(users)), slots(len(items))):
             raise ValueError("its ids and its tables differ in length")
-        reading = {
-            name: tuple(value) if isinstance(value, list) else value for name, value in header["reading"].items()
-        }
+        reading = Reading(**header["reading"])
         return {
             "scorer": scorer,
             "config": configure(scorer.model.config, header["config"]),
@@ -105,7 +103,7 @@ def restore(path: PathLike) -> dict[str, Any]:
             "feature_names": tuple(header["feature_names"]),
             "links": Links(**arrays["links"]) if arrays["links"] else None,
             "folded": arrays["folded"],
-            "reading": Reading(**reading),
+            "reading": reading,
             "report": header["report"],
         }
     except (ValueError, KeyError, TypeError, IndexError) as error:

@@ -163,23 +163,26 @@ def _draw(config: Settings, inputs: Inputs, picks: Array, key: Array) -> tuple[d
     return {name: rows for kind, rows in batch["lookups"].items() for name in (kind, f"{kind} bias")}, batch
 
 
-def _parts(config: Settings, inputs: Inputs, vectors: descent.Lookups, batch: Any, key: Array) -> tuple[Part, Part]:
-    """What asks (the user and context) and what is asked about (the item and its attributes), with their penalties."""
+def _parts(
+    config: Settings, inputs: Inputs, vectors: descent.Lookups, batch: Any, key: Array
+) -> tuple[Part, Part, Array]:
+    """What asks (the user and context) and what is asked about (the item and its attributes), and each row's penalty."""
     parts, size = {}, len(batch["target"])
+    penalty = jnp.zeros(size)
     for number, (kind, rows) in enumerate(batch["lookups"].items()):
-        share = (1 / (size * jnp.maximum(inputs.uses[kind], 1)))[rows]
-        if kind in ("items", "attributes"):
-            own = jnp.arange(len(rows)) < size
-            share *= own if kind == "items" else own[:, None] & (batch[kind] != 0)
-        vector = descent.penalised(vectors[kind], config.reg * share[..., None])
-        bias = descent.penalised(vectors[f"{kind} bias"], config.bias_reg * share)
+        vector, bias = vectors[kind], vectors[f"{kind} bias"]
+        share = 1 / jnp.maximum(inputs.uses[kind], 1)[rows[:size]]
+        if kind == "attributes":
+            share *= batch[kind][:size] != 0
+        squares = config.reg * jnp.sum(vector[:size] ** 2, axis=-1) + config.bias_reg * bias[:size] ** 2
+        penalty += (share * squares).reshape(size, -1).sum(axis=1) / 2
         if kind in batch:
             values = noise.dropout(noise.fold(key, number), batch[kind], config.feature_dropout)
             parts[kind] = Part.of(vector, bias, values)
         else:
             parts[kind] = Part.single(vector, bias)
     asking = parts["users"].join(parts["context"]) if "context" in parts else parts["users"]
-    return asking, parts["items"].join(parts["attributes"]) if "attributes" in parts else parts["items"]
+    return asking, parts["items"].join(parts["attributes"]) if "attributes" in parts else parts["items"], penalty
 
 
 def _pointwise(config: Settings, scores: Array, target: Any) -> Array:
@@ -189,13 +192,17 @@ def _pointwise(config: Settings, scores: Array, target: Any) -> Array:
 
 
 def _loss(config: Settings, inputs: Inputs, net: Any, vectors: descent.Lookups, batch: Any, key: Array) -> Array:
-    size, keys = len(batch["target"]), noise.split(key)
-    head = jax.tree.map(lambda leaf: descent.penalised(leaf, config.head_reg), net.get("head", {}))
-    net = _as_used(config, net | {"head": head})
-    asking, items = _parts(config, inputs, vectors, batch, keys[0])
+    keys = noise.split(key)
+    asking, items, penalty = _parts(config, inputs, vectors, batch, keys[0])
+    penalty += config.head_reg * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(net.get("head", {}))) / 2
+    return penalty + _errors(config, inputs, _as_used(config, net), asking, items, batch, keys[1])
+
+
+def _errors(config: Settings, inputs: Inputs, net: Any, asking: Part, items: Part, batch: Any, key: Array) -> Array:
+    size = len(batch["target"])
     rows = asking.join(items.at(slice(size)))
     if config.task != "ranking":
-        rows = rows._replace(pooled=noise.dropout(keys[1], rows.pooled, config.dropout))
+        rows = rows._replace(pooled=noise.dropout(key, rows.pooled, config.dropout))
         return _pointwise(config, network.row_scores(config, net, rows), batch["target"])
     own = network.row_scores(config, net, rows)
     others = jax.tree.map(lambda field: field[size:].reshape(-1, config.negatives, *field.shape[1:]), items)
