@@ -9,7 +9,7 @@ import pandas as pd
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.table import Column, as_cells
 from jaxrec.data.team import ALONE, Team
-from jaxrec.data.values import as_categories, as_numbers
+from jaxrec.data.values import as_categories, as_numbers, as_text
 
 MOST_LABELS = 8  # of one attribute for one item; the commonest are kept
 MOST_DEVIATIONS = 10.0  # so that one wild number cannot swamp a score
@@ -49,7 +49,7 @@ def _plain(labels: pd.Index) -> pd.Index:
 def _label_table(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each item's labels as positions in a sorted list, padded with -1, and that list."""
     column = column.cat.remove_unused_categories()
-    codes, categories = column.cat.codes.to_numpy(), pd.Series(column.cat.categories.astype("str"))
+    codes, categories = column.cat.codes.to_numpy(), pd.Series(column.cat.categories, dtype="str")
     parts = categories.str.split("|").explode().str.strip() if len(categories) else categories
     pairs = parts[parts != ""].rename("label").rename_axis("category").reset_index().drop_duplicates()
     label, labels = pd.factorize(pairs["label"], sort=True)
@@ -93,7 +93,7 @@ def item_text(data: Dataset) -> pd.Series:
     text = pd.Series([""] * len(data.item_ids), dtype="str")
     for _, column in () if data.items is None else data.items.items():
         if not pd.api.types.is_float_dtype(column):
-            words = column.astype(object).where(column.notna(), "").astype("str").str.replace("|", " ", regex=False)
+            words = as_text(Column(as_cells(column), str)).str.replace("|", " ", regex=False)
             text = (text + " " + words).str.strip()
     return text
 

@@ -179,7 +179,7 @@ class Scorer:
         others, own = (each.ravel().astype(np.int32) for each in grid)
         user, item = (own, others) if side == "user" else (others, own)
         scores = _scores(trained, self.ask_for(user)._replace(item=item)).reshape(-1, _PROBES)
-        return np.isclose(scores[place[:-1]], scores[-1], rtol=1e-5, atol=1e-9).all(axis=1)  # type: ignore[return-value]
+        return np.isclose(scores[place[:-1]], scores[-1], rtol=1e-5, atol=1e-9).all(axis=1)
 
     def list_scores(self, query: Query, order: str = "choice") -> np.ndarray:
         """What `lists` ranks these pairs by."""

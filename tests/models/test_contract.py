@@ -51,7 +51,7 @@ def test_predictions_keep_row_order_and_name_their_basis(name, tiny_split):
 @each_model
 def test_lists_are_the_best_unseen_predictions(name, tiny_split):
     model, seen = fitted(name), tiny_split[0].to_frame()
-    lists = model.recommend(top=5)
+    lists = model.recommend(top=5, order="choice" if model.task == "ranking" else "rating")
     assert set(lists.user) == set(model.user_ids)
     assert lists["rank"].tolist() == [1, 2, 3, 4, 5] * len(model.user_ids)
     assert lists.merge(seen, on=["user", "item"]).empty

@@ -166,7 +166,7 @@ def _draw(config: Settings, inputs: Inputs, picks: Array, key: Array) -> tuple[d
 def _parts(
     config: Settings, inputs: Inputs, vectors: descent.Lookups, batch: Any, key: Array
 ) -> tuple[Part, Part, Array]:
-    """What asks (the user and context) and what is asked about (the item and its attributes), and each row's penalty."""
+    """What asks (the user and context), what is asked about (the item and its attributes), and each row's penalty."""
     parts, size = {}, len(batch["target"])
     penalty = jnp.zeros(size)
     for number, (kind, rows) in enumerate(batch["lookups"].items()):
