@@ -15,9 +15,9 @@ from absl import flags
 
 import jaxrec
 from experiments.study import Study, main
-from jaxrec.data.writing import write_table
-from jaxrec.evaluation import tables
-from jaxrec.files import atomic_write
+from jaxrec.data.io.writing import write_table
+from jaxrec.host.files import atomic_write
+from jaxrec.reports import tables
 
 # The heading, the deciding metric, and whether lower is better.
 BOARDS = {

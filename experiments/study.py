@@ -37,10 +37,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxrec
-from jaxrec.data.writing import write_table
-from jaxrec.evaluation import charts, tables
+from jaxrec.data.io.writing import write_table
 from jaxrec.evaluation.results import Comparison
-from jaxrec.files import atomic_write
+from jaxrec.host.files import atomic_write
+from jaxrec.reports import charts, tables
 
 Value = TypeVar("Value")
 

@@ -10,8 +10,8 @@ from jaxrec.version import VERSION as __version__
 # Imported on first use: `jaxrec --help` needs no pandas, and `jaxrec inspect` no JAX.
 _HOMES = {
     "Dataset": "jaxrec.data.dataset",
-    "load": "jaxrec.data.loading",
-    "scan": "jaxrec.data.scanning",
+    "load": "jaxrec.data.io.loading",
+    "scan": "jaxrec.data.io.scanning",
     "inspect": "jaxrec.data.summary",
     "k_core": "jaxrec.data.filters",
     "threshold": "jaxrec.data.filters",
@@ -19,9 +19,9 @@ _HOMES = {
     "folds": "jaxrec.data.splits",
     "register": "jaxrec.models.registry",
     "list_models": "jaxrec.models.registry",
-    "Fitted": "jaxrec.training.fitted",
-    "restore": "jaxrec.training.fitted",
-    "fit": "jaxrec.evaluation.selection",
+    "Fitted": "jaxrec.serving.fitted",
+    "restore": "jaxrec.serving.fitted",
+    "fit": "jaxrec.auto.selection",
     "evaluate": "jaxrec.evaluation.protocol",
     "compare": "jaxrec.evaluation.comparison",
     "tune": "jaxrec.evaluation.tuning",

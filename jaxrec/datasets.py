@@ -3,9 +3,9 @@
 import sys
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.demo import demo
-from jaxrec.data.fetching import fetch
-from jaxrec.data.published import PUBLISHED
+from jaxrec.data.named.demo import demo
+from jaxrec.data.named.fetching import fetch
+from jaxrec.data.named.published import PUBLISHED
 from jaxrec.errors import UserError, did_you_mean
 
 __all__ = ["demo", "load", "names"]

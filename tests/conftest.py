@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 
 import jaxrec
-from jaxrec.data.demo import demo
-from jaxrec.training import compile_cache, runtime
+from jaxrec.data.named.demo import demo
+from jaxrec.runtime import compile_cache, isolation
 
 
 @pytest.fixture(scope="module", autouse=True)
 def room_for_code():
     """Tests that compile without fitting would otherwise never unload any code."""
-    runtime.make_room_for_code()
+    isolation.make_room_for_code()
 
 
 @pytest.fixture(scope="session", autouse=True)

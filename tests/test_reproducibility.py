@@ -25,7 +25,7 @@ papers = pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.x
 
 SCRIPT = """
 import sys, jaxrec, numpy
-from jaxrec.data.demo import demo
+from jaxrec.data.named.demo import demo
 train, test = jaxrec.split(demo(users=100, items=90, rows=2400, seed=0))
 numpy.save(sys.argv[2], jaxrec.fit(sys.argv[1], train).predict(test).prediction)
 """

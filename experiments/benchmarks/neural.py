@@ -22,8 +22,8 @@ def _epoch_of(name: str, data: Any, **settings: Any) -> Job:
     """One step of the model's last stage, through the contract that a researcher's own model also meets."""
     import jax
 
+    from jaxrec.fitting import make_trainer
     from jaxrec.models.config import Settings
-    from jaxrec.training.fitting import make_trainer
     from jaxrec.training.trainer import first_choices, stages_of
 
     trainer, config = make_trainer(name, data, {"rank": _RANK, **settings})

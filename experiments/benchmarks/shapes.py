@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import jaxrec
-from jaxrec.data.demo import demo
+from jaxrec.data.named.demo import demo
 
 # users, items, ratings
 SHAPES = {

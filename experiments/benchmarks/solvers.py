@@ -47,7 +47,7 @@ def _fit_ials(split: Split) -> Any:
 
 
 def ials(split: Split) -> Job:
-    import jaxrec.training.fitting  # noqa: F401  (imports are not timed for any contestant)
+    import jaxrec.fitting  # noqa: F401  (imports are not timed for any contestant)
 
     users = _judged_users(split)
     return Job(lambda: _fit_ials(split), lambda model: split.ndcg(model.recommend(users)))

@@ -40,7 +40,7 @@ def define(args: flags.FlagValues) -> None:
 
 
 def run(args: flags.FlagValues) -> None:
-    from jaxrec.evaluation.report_files import REPORTS
+    from jaxrec.reports.report_files import REPORTS
 
     for name in REPORTS if args.out is not None else ():
         check_output(args, Path(args.out, name))

@@ -20,6 +20,6 @@ def define(args: flags.FlagValues) -> None:
 def run(args: flags.FlagValues) -> None:
     require(args, "load", "user", "item")
     check_table_output(args)
-    from jaxrec.data.writing import write_table
+    from jaxrec.data.io.writing import write_table
 
     write_table(restore_model(args).explain(args.user, args.item), args.out)

@@ -11,7 +11,7 @@ from jaxrec.cli.data_flags import reading_options, require
 from jaxrec.errors import UserError
 
 if TYPE_CHECKING:
-    from jaxrec.training.fitted import Fitted
+    from jaxrec.serving.fitted import Fitted
 
 _OWN_FLAGS = ("model", "seed", "task", "preset", "devices", "checkpoint")
 

@@ -12,7 +12,7 @@ from typing import Any
 from absl import flags
 
 from jaxrec.errors import UserError
-from jaxrec.terminal import harmless
+from jaxrec.host.terminal import harmless
 
 _INPUT_FLAGS = ("ratings", "trust", "items", "test", "pairs", "users", "exclude", "candidates", "load", "plugin")
 
@@ -55,7 +55,7 @@ def check_output(args: flags.FlagValues, path: str | Path) -> None:
 
 def check_folder(args: flags.FlagValues, kind: str, names: Iterable[str]) -> None:
     """`check_output` for files in the folder `--out`, and for those of an earlier run that would be removed."""
-    from jaxrec import folders
+    from jaxrec.host import folders
 
     for name in (names := list(names)):
         check_output(args, Path(args.out, name))
@@ -69,7 +69,7 @@ def define_table_output(args: flags.FlagValues) -> None:
 
 
 def check_table_output(args: flags.FlagValues) -> None:
-    from jaxrec.data.writing import writer_for
+    from jaxrec.data.io.writing import writer_for
 
     if args.out is not None:
         check_output(args, args.out)

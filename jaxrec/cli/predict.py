@@ -21,6 +21,6 @@ def define(args: flags.FlagValues) -> None:
 def run(args: flags.FlagValues) -> None:
     require(args, "load", "pairs")
     check_table_output(args)
-    from jaxrec.data.writing import write_table
+    from jaxrec.data.io.writing import write_table
 
     write_table(restore_model(args).predict(args.pairs, interval=args.interval, **reading_options(args)), args.out)

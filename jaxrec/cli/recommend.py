@@ -31,7 +31,7 @@ def define(args: flags.FlagValues) -> None:
 def run(args: flags.FlagValues) -> None:
     require(args, "load")
     check_table_output(args)
-    from jaxrec.data.writing import write_table
+    from jaxrec.data.io.writing import write_table
 
     choices = {"top": args.top, "context": pairs_of(args, "context"), "repeats": args.repeats, "order": args.order}
     choices |= {name: Path(path) for name in _ID_FILES if (path := args[name].value)}

@@ -24,7 +24,7 @@ def run(args: flags.FlagValues) -> None:
     if (args.user is None) == (args.item is None):
         raise jaxrec.UserError("Give either --user or --item.")
     check_table_output(args)
-    from jaxrec.data.writing import write_table
+    from jaxrec.data.io.writing import write_table
 
     model = restore_model(args)
     table = model.friends(args.user, args.top) if args.item is None else model.similar_items(args.item, args.top)

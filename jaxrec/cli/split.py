@@ -33,8 +33,8 @@ def run(args: flags.FlagValues) -> None:
         raise UserError("--folds makes equal random parts, so it cannot be used with --test or --by.")
     if args.by == "last" and args["test"].present:
         raise UserError("--by=last holds out one row of each user, so it cannot be used with --test.")
-    from jaxrec import folders
-    from jaxrec.data.writing import write_table
+    from jaxrec.data.io.writing import write_table
+    from jaxrec.host import folders
 
     first = "" if args.folds is None else "fold1/"
     check_folder(args, "split", [f"{first}train.{args.format}", f"{first}test.{args.format}"])

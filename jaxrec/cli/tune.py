@@ -47,8 +47,8 @@ def run(args: flags.FlagValues) -> None:
     lines += [f"--set={key}={str(value).replace(' ', '').strip('(,)') or '()'}" for key, value in tuning.best.items()]
     print(*lines, sep="\n")
     if args.out is not None:
-        from jaxrec import folders
-        from jaxrec.data.writing import write_table
+        from jaxrec.data.io.writing import write_table
+        from jaxrec.host import folders
 
         def write_flags(path: Path) -> None:
             path.write_bytes("".join(f"{line}\n" for line in lines).encode())

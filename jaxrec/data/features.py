@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.table import Column, as_cells
+from jaxrec.data.io.table import Column, as_cells
+from jaxrec.data.io.values import as_categories, as_numbers, as_text
 from jaxrec.data.team import ALONE, Team
-from jaxrec.data.values import as_categories, as_numbers, as_text
 
 MOST_LABELS = 8  # of one attribute for one item; the commonest are kept
 MOST_DEVIATIONS = 10.0  # so that one wild number cannot swamp a score

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.loading import load
+from jaxrec.data.io.loading import load
 from jaxrec.data.repeats import pair_keys
-from jaxrec.terminal import harmless
+from jaxrec.host.terminal import harmless
 
 FEW_ROWS = 5
 _MOST_LEVELS = 12

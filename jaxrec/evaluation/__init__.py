@@ -1,1 +1,1 @@
-"""Protocols, statistics, tuning, comparison and reports."""
+"""Protocols, metrics on test rows, significance, tuning and comparison."""

@@ -15,18 +15,20 @@ import pandas as pd
 import jaxrec
 from jaxrec.data import splits
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.loading import load, read_rows
-from jaxrec.data.options import ReadOptions
+from jaxrec.data.io.loading import load, read_rows
+from jaxrec.data.io.options import ReadOptions
 from jaxrec.data.repeats import merged
+from jaxrec.distributed.placement import Devices
 from jaxrec.errors import Diverged, UnsuitableData, UserError
-from jaxrec.evaluation import provenance, report_files, resuming
+from jaxrec.evaluation import provenance, resuming
 from jaxrec.evaluation.measuring import Fold, Protocol, check_count, liked_rating
 from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE
 from jaxrec.evaluation.results import Cell, Comparison
 from jaxrec.evaluation.variants import Models, Variant, line_up, rankers
-from jaxrec.files import PathLike
-from jaxrec.terminal import harmless
-from jaxrec.training.runtime import Devices, isolated
+from jaxrec.host.files import PathLike
+from jaxrec.host.terminal import harmless
+from jaxrec.reports import report_files
+from jaxrec.runtime.isolation import isolated
 
 
 @isolated()

@@ -18,9 +18,9 @@ from jaxrec.evaluation import negatives as sampling
 from jaxrec.evaluation.protocol import check_cutoffs, rank_test, read_test, relevant_rows
 from jaxrec.models.config import suggest
 from jaxrec.ops import metrics
-from jaxrec.training import outcomes
-from jaxrec.training.fitted import Fitted
-from jaxrec.training.scoring import check_order
+from jaxrec.serving import held_out
+from jaxrec.serving.fitted import Fitted
+from jaxrec.serving.scoring import check_order
 
 SAMPLED = "sampled_"
 
@@ -113,7 +113,7 @@ class Fold:
         order = "choice" if model.task == "ranking" else order or protocol.order
         rows, query, _ = test = read_test(model, self.test, need_rating=protocol.relevant is not None)
         if protocol.task != "ranking":
-            predicted = outcomes.predictions(model.scorer, query, rows.labels)
+            predicted = held_out.predictions(model.scorer, query, rows.labels)
             values |= predicted.metrics()
         if protocol.negatives is not None:
             lists = sampling.rank(model, self.sample, max(protocol.cutoffs), order)
@@ -144,7 +144,7 @@ class Fold:
         return Measures(values, np.bincount(user, influence, len(rows.user_ids)).astype(np.float32), groups)
 
 
-def _part(metric: str, predicted: outcomes.Predictions, chosen: np.ndarray) -> float:
+def _part(metric: str, predicted: held_out.Predictions, chosen: np.ndarray) -> float:
     return predicted._replace(truth=predicted.truth[chosen], prediction=predicted.prediction[chosen]).metrics()[metric]
 
 
@@ -152,7 +152,7 @@ def _of_mean(terms: np.ndarray) -> np.ndarray:
     return (terms - terms.mean()) / len(terms)
 
 
-def _of_rows(metric: str, predicted: outcomes.Predictions) -> np.ndarray:
+def _of_rows(metric: str, predicted: held_out.Predictions) -> np.ndarray:
     """Each row's influence: to first order, how much lower the metric would be without it."""
     score, error = predicted.prediction, predicted.prediction - predicted.truth
     if metric == "mae":

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from jaxrec import memory
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.repeats import pair_keys
 from jaxrec.data.splits import repeating
 from jaxrec.errors import UserError
 from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE, relevant_rows
-from jaxrec.training.fitted import Fitted
-from jaxrec.training.listing import best_of_pairs
-from jaxrec.training.outcomes import Rankings
+from jaxrec.host import memory
+from jaxrec.serving.fitted import Fitted
+from jaxrec.serving.held_out import Rankings
+from jaxrec.serving.listing import best_of_pairs
 
 
 def draw(train: Dataset, test: Dataset, count: int, relevant: float | None) -> Dataset:

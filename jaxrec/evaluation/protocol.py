@@ -12,8 +12,9 @@ from jaxrec.data.filters import dislikes
 from jaxrec.data.repeats import merged
 from jaxrec.errors import UserError
 from jaxrec.models.contract import Query
-from jaxrec.training import outcomes, runtime
-from jaxrec.training.fitted import Fitted
+from jaxrec.runtime import isolation
+from jaxrec.serving import held_out
+from jaxrec.serving.fitted import Fitted
 
 _LONGEST_CUTOFF = 10_000
 NOTHING_TO_JUDGE = (
@@ -29,7 +30,7 @@ class Test(NamedTuple):
     repeated: np.ndarray
 
 
-@runtime.isolated()
+@isolation.isolated()
 def evaluate(
     model: Fitted,
     test: Any,
@@ -66,7 +67,7 @@ def evaluate(
         "repeated_rows": int(np.count_nonzero(repeated)),
     }
     if model.task != "ranking":
-        values |= outcomes.predictions(scorer, query, rows.labels).metrics()
+        values |= held_out.predictions(scorer, query, rows.labels).metrics()
     if ranks:
         lists, left_out = rank_test(model, test, max(lengths), relevant, order)
         values |= lists.metrics(lengths)
@@ -108,7 +109,7 @@ def relevant_rows(rows: Dataset, relevant: float | None, threshold: float | None
     return ~dislikes(rows.rating, scale) & (rows.rating >= (-np.inf if threshold is None else threshold))
 
 
-def rank_test(model: Fitted, test: Test, k: int, relevant: float | None, order: str) -> tuple[outcomes.Rankings, int]:
+def rank_test(model: Fitted, test: Test, k: int, relevant: float | None, order: str) -> tuple[held_out.Rankings, int]:
     """Full rankings for the test users who have training rows, and the number of other users with a relevant row."""
     scorer, (rows, query, repeated) = model.scorer, test
     wanted = relevant_rows(rows, relevant, model.reading.threshold) & ~repeated
@@ -117,5 +118,5 @@ def rank_test(model: Fitted, test: Test, k: int, relevant: float | None, order: 
         raise UserError(NOTHING_TO_JUDGE)
     # Unknown items get indices of their own, so that each counts as one miss.
     item = np.where(query.item == scorer.unknown_item, scorer.unknown_item + rows.item, query.item)
-    lists = outcomes.rankings(scorer, query.user[wanted & warm], item[wanted & warm], k, order)
+    lists = held_out.rankings(scorer, query.user[wanted & warm], item[wanted & warm], k, order)
     return lists, len(np.unique(rows.user[wanted & ~warm]))

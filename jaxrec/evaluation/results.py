@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxrec.evaluation import page, report_files, significance, tables
+from jaxrec.evaluation import significance
 from jaxrec.evaluation.measuring import Protocol
 from jaxrec.evaluation.variants import BASELINES
-from jaxrec.files import PathLike
+from jaxrec.host.files import PathLike
 from jaxrec.ops.metrics import loss_of
+from jaxrec.reports import page, report_files, tables
 
 
 class Cell(NamedTuple):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrec.errors import UserError
-from jaxrec.files import PathLike
-from jaxrec.training import storage
-from jaxrec.training.identity import digest
+from jaxrec.host.files import PathLike
+from jaxrec.runtime import storage
+from jaxrec.runtime.identity import digest
 
 Record = tuple[dict[str, Any], dict[str, Any]]  # what JSON can hold, and arrays
 

@@ -14,19 +14,20 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from jaxrec import threads
 from jaxrec.data.splits import draw
+from jaxrec.distributed.placement import Devices
 from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.evaluation import resuming
 from jaxrec.evaluation.measuring import check_count
-from jaxrec.files import PathLike
+from jaxrec.fitting import finish, make_trainer
+from jaxrec.host import threads
+from jaxrec.host.files import PathLike
+from jaxrec.host.terminal import harmless
 from jaxrec.models.config import Range, configure
 from jaxrec.models.contract import Model
 from jaxrec.ops import metrics
-from jaxrec.terminal import harmless
-from jaxrec.training.fitted import Fitted
-from jaxrec.training.fitting import finish, make_trainer
-from jaxrec.training.runtime import Devices, isolated
+from jaxrec.runtime.isolation import isolated
+from jaxrec.serving.fitted import Fitted
 from jaxrec.training.trainer import Run, Trainer
 
 Space = Mapping[str, Range | Sequence[Any]]

@@ -16,10 +16,10 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from jaxrec.models.common.item_scores import item_scorer
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Trained
-from jaxrec.models.item_scores import item_scorer
-from jaxrec.models.trivial import NoConfig
+from jaxrec.models.linear.trivial import NoConfig
 
 # Chosen on validation rows of five public sets of ratings.
 _RANK, _POWER_STEPS, _DEGREE_POWER, _SHRINKAGE, _POPULARITY = 31, 4, 0.25, 0.5, 0.15

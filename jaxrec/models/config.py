@@ -28,7 +28,7 @@ class Range(NamedTuple):
     log: bool = False
 
 
-class Ladder(tuple):
+class Unimodal(tuple):
     """Choices with one best value: validation climbs from the first, then descends, only while the score improves."""
 
 

@@ -113,7 +113,7 @@ def always(config: Settings) -> bool:
     return True
 
 
-def normal_reach(config: Any, params: Any, share: float) -> float:
+def normal_half_width(config: Any, params: Any, share: float) -> float:
     return statistics.NormalDist().inv_cdf((1 + share) / 2)
 
 
@@ -136,7 +136,7 @@ class Model:
         item_similarity: `(config, params, item) -> (item_slots,)`, on the host, for a model with no item factors.
             It serves `model.similar_items`, which leaves out items at 0.
         deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
-        reach: `(config, params, share) -> float`, on the host: how many deviations either side of a prediction hold
+        half_width: `(config, params, share) -> float`, on the host: how many deviations either side of a prediction hold
             that share of the labels. The default is the normal distribution's.
         explain: `(config, params, user, item) -> {part: (kind, indices, weights)}`, on the host, where `kind` is
             "user", "item", or a tuple of the model's own feature names, which those of `item_features` follow.
@@ -148,7 +148,7 @@ class Model:
         settle: `(config, data) -> changes`, on the host before training: the settings that the data itself decides,
             such as a weight of 0 on an input that it lacks.
         choices: for each field that may be None, the values that validation rows choose among. The first is the
-            starting point, and is used where there are too few rows to validate. A `Ladder` tries fewer of them.
+            starting point, and is used where there are too few rows to validate. A `Unimodal` tries fewer of them.
         space: what `tune` searches: a `Range` or a sequence of values for each field.
         shares_rows: `(config) -> whether` its stages can work from one process's share of the rows, through
             `data.team`. Without it, every process is given all the rows.
@@ -165,7 +165,7 @@ class Model:
     fold_in: Callable[[Settings, Params, Newcomers], Mapping[str, Any]] | None = None
     item_similarity: Callable[[Settings, Params, int], np.ndarray] | None = None
     deviation: Callable[[Settings, Params, Query], jax.Array] | None = None
-    reach: Callable[[Settings, Params, float], float] | None = None
+    half_width: Callable[[Settings, Params, float], float] | None = None
     explain: Callable[[Settings, Params, int, int], Mapping[str, tuple[Any, Any, Any]]] | None = None
     describe: Callable[[Settings, Params], Mapping[str, Any]] | None = None
     uses: tuple[str, ...] = ()

@@ -16,9 +16,9 @@ from jax import Array
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.errors import UserError
+from jaxrec.models.common.item_scores import item_scorer
 from jaxrec.models.config import Settings, bounded
-from jaxrec.models.contract import TASKS, Model, Newcomers, Params, Query, Trained, normal_reach
-from jaxrec.models.item_scores import item_scorer
+from jaxrec.models.contract import TASKS, Model, Newcomers, Params, Query, Trained, normal_half_width
 
 _TIE_BREAK = 1e-5
 
@@ -80,11 +80,11 @@ def _deviation(config: Any, params: Params, query: Query) -> Array:
     return jnp.full(len(query.user), params["error"])
 
 
-def _reach(config: Any, params: Params, share: float) -> float:
+def _half_width(config: Any, params: Params, share: float) -> float:
     for model, settings, own in members_of(config, params):
         if model.deviation is not None:
-            return (model.reach or normal_reach)(settings, own, share)
-    return normal_reach(config, params, share)
+            return (model.half_width or normal_half_width)(settings, own, share)
+    return normal_half_width(config, params, share)
 
 
 def _fold_in(config: Any, params: Params, newcomers: Newcomers) -> dict[str, Any]:
@@ -116,7 +116,7 @@ ENSEMBLE = Model(
     score_items=_score_items,
     fold_in=_fold_in,
     deviation=_deviation,
-    reach=_reach,
+    half_width=_half_width,
     uses=("trust", "reviews", "items", "context", "timestamps"),
 )
 MODELS = (ENSEMBLE,)

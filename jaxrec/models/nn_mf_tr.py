@@ -19,10 +19,10 @@ import numpy as np
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models import factors, paired
+from jaxrec.models.common import factors, paired
+from jaxrec.models.common.paired import ITEMS, USERS
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Stage, always
-from jaxrec.models.paired import ITEMS, USERS
 from jaxrec.ops import laplacian, noise
 from jaxrec.ops.laplacian import Graph
 from jaxrec.ops.solve import sum_rows

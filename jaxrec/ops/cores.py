@@ -17,7 +17,7 @@ import jax
 import threadpoolctl
 from jax.custom_batching import sequential_vmap
 
-from jaxrec import container, threads
+from jaxrec.host import container, threads
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrec.ops.ridge import product
+from jaxrec.ops.linalg import einsum
 from jaxrec.ops.rows import Rows, group_rows
 from jaxrec.ops.solve import sum_rows
 
@@ -52,8 +52,8 @@ class _Search(NamedTuple):
 
 @jax.jit
 def _turn(own: Array, other: Array) -> tuple[Array, Array, Array]:
-    spectrum, basis = jnp.linalg.eigh(product("nk,nl->kl", other, other))
-    return product("nk,kl->nl", own, basis), product("nk,kl->nl", other, basis), spectrum.clip(0)
+    spectrum, basis = jnp.linalg.eigh(einsum("nk,nl->kl", other, other))
+    return einsum("nk,kl->nl", own, basis), einsum("nk,kl->nl", other, basis), spectrum.clip(0)
 
 
 @jax.jit

@@ -1,1 +1,1 @@
-"""The one training loop, the fitted model and its file."""
+"""The one training loop, validation and checkpoints."""

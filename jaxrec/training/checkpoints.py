@@ -10,8 +10,8 @@ from typing import Any
 import jax
 
 from jaxrec.errors import UserError
-from jaxrec.training import storage
-from jaxrec.training.identity import digest
+from jaxrec.runtime import storage
+from jaxrec.runtime.identity import digest
 
 LEAST_SECONDS_BETWEEN = 2.0
 _MOST_SHARE_OF_TIME = 0.05

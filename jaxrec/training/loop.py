@@ -13,14 +13,15 @@ import numpy as np
 from jax.sharding import Mesh
 from tqdm.auto import tqdm
 
-from jaxrec import memory
 from jaxrec.data.dataset import Dataset
+from jaxrec.distributed import placement
 from jaxrec.errors import Diverged
+from jaxrec.host import memory
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Stage
 from jaxrec.ops import cores, noise
 from jaxrec.ops.sharding import everywhere
-from jaxrec.training import runtime
+from jaxrec.runtime import isolation
 from jaxrec.training.checkpoints import Checkpoint, Progress
 
 _EXPLODED = 1e15
@@ -79,7 +80,7 @@ class Loop:
     mesh: Mesh | None = None
     progress: bool = False
 
-    @runtime.isolated()  # so that running out of memory refuses this model alone
+    @isolation.isolated()  # so that running out of memory refuses this model alone
     def run(
         self,
         stage: Stage,
@@ -91,12 +92,12 @@ class Loop:
         checkpoint: Checkpoint | None = None,
     ) -> StageResult:
         """Runs `stage` for `epochs`, by default the config's, and exports its last state or, with `watch`, its best."""
-        runtime.make_room_for_code()
-        with runtime.using(self.mesh):
+        isolation.make_room_for_code()
+        with placement.using(self.mesh):
             inputs = stage.prepare(config, self.data, earlier)
             if stage.init is None or stage.step is None:
                 return StageResult(inputs, 0, [])
-            inputs = runtime.place(inputs, self.mesh)
+            inputs = placement.place(inputs, self.mesh)
             # A stage's stream depends on its name alone, so switching another stage off leaves it as it was.
             words = np.random.SeedSequence([self.seed, *stage.name.encode()]).generate_state(2)
             shapes = jax.tree.leaves(_init.eval_shape(stage.init, config, inputs, words))
@@ -105,10 +106,10 @@ class Loop:
             run = Progress(_init(stage.init, config, inputs, words))
         if checkpoint is not None:
             run = checkpoint.resume(run)
-            run.state, run.best = runtime.place((run.state, run.best), self.mesh)
+            run.state, run.best = placement.place((run.state, run.best), self.mesh)
 
         def export(state: Any) -> Any:
-            with runtime.using(self.mesh):
+            with placement.using(self.mesh):
                 result = state if stage.export is None else _export(stage.export, config, inputs, state)
             return result if self.mesh is None else jax.device_get(result)
 
@@ -142,7 +143,7 @@ class Loop:
     ) -> tuple[Any, dict[str, float]]:
         assert stage.step is not None
         started = time.perf_counter()
-        with runtime.using(self.mesh):
+        with placement.using(self.mesh):
             if stage.threaded and self.mesh is None and cores.on_cpu():
                 with cores.without_blas_threads():
                     state, info = stage.step(config, inputs, state, _key(words, epoch))

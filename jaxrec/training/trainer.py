@@ -12,14 +12,15 @@ import numpy as np
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.splits import holdout_mask
 from jaxrec.errors import Diverged, UserError
-from jaxrec.models.config import Ladder, Settings, configure
+from jaxrec.models.config import Settings, Unimodal, configure
 from jaxrec.models.contract import Model, Params, Query, Stage, Trained
 from jaxrec.ops import metrics
-from jaxrec.training import outcomes, own_code
+from jaxrec.runtime import own_code
+from jaxrec.serving import held_out
+from jaxrec.serving.scoring import Scorer
 from jaxrec.training.checkpoints import Checkpoint
 from jaxrec.training.loop import Loop, StageResult, Watch
 from jaxrec.training.preparing import Reading
-from jaxrec.training.scoring import Scorer
 
 _VALIDATION_SHARE = 0.1
 _FEWEST_VALIDATION_ROWS = 30
@@ -62,7 +63,7 @@ def first_choices(model: Model, config: Any) -> Any:
 
 def _paths(values: Any) -> list[list[Any]]:
     """Runs of values to try after the first. Each run is followed until a value does no better."""
-    if not isinstance(values, Ladder):
+    if not isinstance(values, Unimodal):
         return [[value] for value in values[1:]]
     return [sorted(v for v in values if v > values[0]), sorted((v for v in values if v < values[0]), reverse=True)]
 
@@ -118,7 +119,7 @@ class Trainer:
         best = self.run(first_choices(self.model, config))
         for name, values in open_choices(self.model, config).items():
             for path in _paths(values):
-                if isinstance(values, Ladder) and getattr(best.config, name) != values[0]:
+                if isinstance(values, Unimodal) and getattr(best.config, name) != values[0]:
                     break
                 for value in path:
                     run = self.run(configure(best.config, {name: value}))
@@ -159,8 +160,8 @@ class Trainer:
         """The task's main metric."""
         scorer = self.scorer(config, params)
         if self.task == "ranking":
-            return outcomes.rankings(scorer, rows.user, rows.item, 10).metrics()[metrics.MAIN["ranking"]]
-        return outcomes.predictions(scorer, Query.of(rows, scorer.coder), rows.labels).metrics()["rmse"]
+            return held_out.rankings(scorer, rows.user, rows.item, 10).metrics()[metrics.MAIN["ranking"]]
+        return held_out.predictions(scorer, Query.of(rows, scorer.coder), rows.labels).metrics()["rmse"]
 
     @functools.cached_property
     def _blank(self) -> Scorer:

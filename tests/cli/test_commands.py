@@ -11,7 +11,7 @@ import pytest
 
 import jaxrec
 from jaxrec.cli.main import COMMANDS, main
-from jaxrec.data.writing import write_table
+from jaxrec.data.io.writing import write_table
 
 TRAIN = "train --ratings=train.csv --model=als --set=rank=4,epochs=2 --set reg=5"
 

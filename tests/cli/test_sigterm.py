@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import jaxrec
-from jaxrec.training import storage
+from jaxrec.runtime import storage
 
 # Runs a command, and sends it SIGTERM before the nth call of a function.
 PROGRAM = """

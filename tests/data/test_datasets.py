@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import jaxrec
-from jaxrec.data.published import FRAPPE_CONTEXT, PUBLISHED, Download
+from jaxrec.data.named.published import FRAPPE_CONTEXT, PUBLISHED, Download
 
 REAL_DATA = os.environ.get("JAXREC_DATA")
 

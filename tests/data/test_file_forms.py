@@ -17,8 +17,8 @@ import pytest
 import scipy.io
 
 import jaxrec
-from jaxrec.data.ids import read_ids
-from jaxrec.data.loading import read_links, read_rows
+from jaxrec.data.io.ids import read_ids
+from jaxrec.data.io.loading import read_links, read_rows
 
 HEADER = ["user", "item", "rating", "timestamp"]
 ROWS = [["007", "NA", "4.5", "978300760"], ["7", "é", "0", "978300761"], ["null", "1e3", "-2.25", "978300762"]]

@@ -9,8 +9,8 @@ import pytest
 
 import jaxrec
 from jaxrec.data.features import item_features, item_text
-from jaxrec.data.ids import read_ids
-from jaxrec.data.loading import read_links, read_rows
+from jaxrec.data.io.ids import read_ids
+from jaxrec.data.io.loading import read_links, read_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxrec.data import limits
+from jaxrec.data.io import limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 
@@ -18,7 +18,7 @@ CAPPED = """
 import resource, sys, time
 import pyarrow
 pyarrow.set_cpu_count(1)
-import jaxrec.data.loading
+import jaxrec.data.io.loading
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 for path in sys.argv[1:]:

@@ -7,9 +7,9 @@ import warnings
 import pandas as pd
 
 import jaxrec
-from jaxrec.data import delimited
-from jaxrec.data.options import ReadOptions
-from jaxrec.data.roles import RATINGS, Wanted
+from jaxrec.data.io.formats import delimited
+from jaxrec.data.io.options import ReadOptions
+from jaxrec.data.io.roles import RATINGS, Wanted
 
 
 def test_loading_from_threads_leaves_warnings_on(tmp_path):

@@ -15,11 +15,11 @@ import pytest
 
 import jaxrec
 from jaxrec.cli.main import main
-from jaxrec.data import ids
-from jaxrec.data.loading import read_links, read_rows
-from jaxrec.data.scanning import read_share
+from jaxrec.data.io import ids
+from jaxrec.data.io.loading import read_links, read_rows
+from jaxrec.data.io.scanning import read_share
+from jaxrec.data.io.writing import write_table
 from jaxrec.data.team import Team
-from jaxrec.data.writing import write_table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

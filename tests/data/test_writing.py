@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxrec
-from jaxrec.data.writing import write_table
+from jaxrec.data.io.writing import write_table
 
 FORMULAS = ["=1+1", "+cmd|'/c calc'!A0", "-2+3", "@SUM(A1)", "\t=1", " =A1", '=HYPERLINK("x","y")', "-x\n=1"]
 ORDINARY = ["@ann", "-x7Q", "-a-b_c", "-1.5", "-1e+5", "007", "a=b", 'a,"b"\nc', "é", "NA", "a;b"]

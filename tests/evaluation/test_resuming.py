@@ -8,7 +8,7 @@ import pytest
 
 import jaxrec
 from jaxrec.models import registry
-from jaxrec.training.identity import digest
+from jaxrec.runtime.identity import digest
 
 SOURCE = """
 import dataclasses, functools
@@ -48,7 +48,7 @@ def test_any_change_to_code_with_no_file_changes_its_digest(old, new):
 
 
 def test_every_model_has_one_digest_in_every_process():
-    code = "from jaxrec.training.identity import digest; from jaxrec.models import registry as r\n"
+    code = "from jaxrec.runtime.identity import digest; from jaxrec.models import registry as r\n"
     code += "print(*(digest(r.get(name)) for name in r.BUILT_IN))"
     elsewhere = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert elsewhere == [digest(registry.get(name)) for name in registry.BUILT_IN]

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import jaxrec
+from jaxrec.auto import blending, candidates, selection
 from jaxrec.data.team import Team
-from jaxrec.evaluation import blending, candidates, selection
 from jaxrec.models import registry
 
 

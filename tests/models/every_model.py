@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrec
-from jaxrec.data.demo import demo
+from jaxrec.data.named.demo import demo
 from jaxrec.models import registry
 
 

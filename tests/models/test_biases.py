@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models.biases import fit_biases
+from jaxrec.models.common.biases import fit_biases
 
 
 def planted(users, items, rows):

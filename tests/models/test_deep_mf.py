@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import jaxrec
-from jaxrec.models import deep_mf
 from jaxrec.models.config import Settings, configure
 from jaxrec.models.contract import Query
+from jaxrec.models.neural import deep_mf
 from jaxrec.training.loop import Loop
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import jaxrec
-from jaxrec.models.biases import fit_biases
+from jaxrec.models.common.biases import fit_biases
 
 
 def weights(rows, counts, shrink):

@@ -9,8 +9,8 @@ import numpy as np
 import optax
 import pytest
 
+from jaxrec.distributed import placement
 from jaxrec.ops import descent
-from jaxrec.training import runtime
 
 KEY, EXAMPLES, USED = jax.random.key(0), 37, 6
 RANDOM = np.random.default_rng(0)
@@ -97,6 +97,6 @@ def test_devices_swap_a_batch_of_a_large_table_and_never_all_of_it():
 
 if __name__ == "__main__":  # the number of devices is fixed once JAX starts
     adam, sizes = optax.adam(0.1), {"examples": EXAMPLES, "batch_size": 8}
-    with runtime.using(runtime.mesh_of(2)):
+    with placement.using(placement.mesh_of(2)):
         one_epoch = jax.jit(lambda state: descent.epoch(adam, state, KEY, **sizes, draw=draw, loss=loss))
         print(one_epoch.lower(descent.init(adam, start(LARGE))).compile().as_text())

@@ -19,7 +19,7 @@ if cluster:
     jax.distributed.initialize(address, 2, int(cluster[1]), coordinator_bind_address=address)
 
 import jaxrec  # noqa: E402
-from jaxrec.data.demo import demo  # noqa: E402
+from jaxrec.data.named.demo import demo  # noqa: E402
 from jaxrec.models import registry  # noqa: E402
 from jaxrec.ops.rows import Rows  # noqa: E402
 from jaxrec.training import checkpoints, loop  # noqa: E402

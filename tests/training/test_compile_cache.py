@@ -8,7 +8,7 @@ import pytest
 
 START = """
 import dataclasses, os, pathlib, threading, jax, jax.numpy as jnp, numpy as np, jaxrec
-from jaxrec.data.demo import demo
+from jaxrec.data.named.demo import demo
 from jaxrec.models import registry
 
 data, folder = demo(users=30, items=20, rows=200, seed=0), pathlib.Path(os.environ["XDG_CACHE_HOME"])

@@ -86,7 +86,7 @@ def test_kept_trials_follow_an_edit(cell, tiny, tmp_path):
 
 def test_a_checkpoint_is_not_resumed_by_other_code(cell, tiny, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("jaxrec.training.fitting.finish", lambda *_: 1 / 0)
+        patch.setattr("jaxrec.fitting.finish", lambda *_: 1 / 0)
         jaxrec.fit("level", tiny, checkpoint=tmp_path)
     assert list(tmp_path.iterdir())
     cell("def gain(): return 1.5")

@@ -4,8 +4,8 @@ import pytest
 
 import jaxrec
 from jaxrec.models.contract import Query
-from jaxrec.training import listing
-from jaxrec.training.history import History
+from jaxrec.serving import listing
+from jaxrec.serving.history import History
 
 ROWS = pd.DataFrame(
     {"user": ["007"] * 5 + ["7", "7", "8"], "item": list("abcdeaba"), "rating": [1, 2, 3, 4, 5, 1, 2, 0]}
@@ -44,7 +44,7 @@ def test_an_unknown_user_gets_the_popular_items(tiny):
 def test_lists_stream_in_pages(tiny, monkeypatch):
     model = jaxrec.fit("als", tiny)
     whole = model.recommend()
-    monkeypatch.setattr("jaxrec.training.fitted._ROWS_IN_A_PAGE", 300)
+    monkeypatch.setattr("jaxrec.serving.fitted._ROWS_IN_A_PAGE", 300)
     assert [len(page) for page in model.recommend_pages()][:2] == [300, 300]
     pd.testing.assert_frame_equal(model.recommend(), whole)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxrec
-from jaxrec.training import checkpoints, loop, runtime
+from jaxrec.training import checkpoints, loop
 
 
 def item_means(data):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import jaxrec
-from jaxrec.data.demo import demo
+from jaxrec.data.named.demo import demo
 from jaxrec.models import registry
 from tests.models.every_model import each_model, fitted
 

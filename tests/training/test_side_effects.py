@@ -16,11 +16,11 @@ import pytest
 import threadpoolctl
 
 import jaxrec
-from jaxrec import memory
 from jaxrec.cli.main import main
-from jaxrec.evaluation import charts
+from jaxrec.host import memory
 from jaxrec.models import registry
 from jaxrec.ops import cores
+from jaxrec.reports import charts
 
 
 def overlapping(work):
@@ -65,7 +65,7 @@ def test_charts_in_threads_leave_the_style_and_the_warnings_as_they_were():
 def test_a_mesh_set_by_the_caller_changes_nothing():
     program = """
 import jax, pandas as pd, jaxrec
-from jaxrec.data.demo import demo
+from jaxrec.data.named.demo import demo
 
 data, mesh = demo(users=100, items=90, rows=2400, seed=0), jax.make_mesh((2,), ("theirs",))
 def results(devices):
@@ -116,7 +116,7 @@ V2 = {
 
 @pytest.mark.parametrize("files, count", [(V1, 3), (V2, 3), (V1 | {"cpu/cpu.cfs_quota_us": "-1"}, 64)])
 def test_a_containers_limits_count(tmp_path, monkeypatch, files, count):
-    from jaxrec import container
+    from jaxrec.host import container
 
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

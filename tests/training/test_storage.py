@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrec
-from jaxrec.training import storage
+from jaxrec.runtime import storage
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_file_names_its_model_and_never_imports_it(saved):
 
 
 def test_a_file_too_large_for_memory_is_refused_unread(saved, monkeypatch):
-    monkeypatch.setattr("jaxrec.memory.available", lambda: 1000)
+    monkeypatch.setattr("jaxrec.host.memory.available", lambda: 1000)
     with pytest.raises(jaxrec.UserError, match="old.jaxrec needs"):
         jaxrec.restore(saved)
 

@@ -13,13 +13,14 @@ import pytest
 import jaxrec
 from jaxrec.data import team as teams
 from jaxrec.data.features import ContextCoder
-from jaxrec.data.scanning import read_share
-from jaxrec.models import factors, registry
+from jaxrec.data.io.scanning import read_share
+from jaxrec.fitting import make_trainer
+from jaxrec.models import registry
+from jaxrec.models.common import factors
 from jaxrec.models.config import Settings
 from jaxrec.ops import rows as layouts
 from jaxrec.ops.spread import Spread, spread
-from jaxrec.training.fitting import make_trainer
-from jaxrec.training.history import History
+from jaxrec.serving.history import History
 from jaxrec.training.trainer import stages_of
 
 

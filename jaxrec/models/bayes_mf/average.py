@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrec.ops.ridge import product
+from jaxrec.ops.linalg import einsum
 
 
 class Average(NamedTuple):
@@ -27,7 +27,7 @@ class Average(NamedTuple):
 
 def _root(table: Array, weight: Array) -> tuple[Array, Array]:
     """R with RRᵀ the weighted Gram matrix, and the inverse of Rᵀ, both without the directions of no length."""
-    power, axes = jnp.linalg.eigh(product("nk,nl->kl", table * weight[:, None], table))
+    power, axes = jnp.linalg.eigh(einsum("nk,nl->kl", table * weight[:, None], table))
     real, lengths = power > 1e-6 * power[-1] + 1e-20, jnp.sqrt(jnp.maximum(power, 1e-20))
     return axes * lengths * real, axes / lengths * real
 
@@ -35,17 +35,17 @@ def _root(table: Array, weight: Array) -> tuple[Array, Array]:
 def add(average: Average, share: Array, users: Array, items: Array, counts: tuple[Array, Array]) -> Average:
     """`(1 - share) × average + share × users @ items.T`, with the least error over pairs weighted by both counts."""
     user_weight, item_weight = (each / jnp.sum(each) for each in counts)
-    typical_user, typical_item = product("n,nk->k", user_weight, users), product("n,nk->k", item_weight, items)
+    typical_user, typical_item = einsum("n,nk->k", user_weight, users), einsum("n,nk->k", item_weight, items)
     users = users - typical_user
-    user_bias = (1 - share) * average.user_bias + share * product("nk,k->n", users, typical_item)
-    item_bias = (1 - share) * average.item_bias + share * product("nk,k->n", items, typical_user)
+    user_bias = (1 - share) * average.user_bias + share * einsum("nk,k->n", users, typical_item)
+    item_bias = (1 - share) * average.item_bias + share * einsum("nk,k->n", items, typical_user)
     left = jnp.hstack([average.users * jnp.sqrt(1 - share), users * jnp.sqrt(share)])
     right = jnp.hstack([average.items * jnp.sqrt(1 - share), (items - typical_item) * jnp.sqrt(share)])
 
     (left_root, left_inverse), (right_root, right_inverse) = _root(left, user_weight), _root(right, item_weight)
-    turn_left, strengths, turn_right = jnp.linalg.svd(product("ka,kb->ab", left_root, right_root))
+    turn_left, strengths, turn_right = jnp.linalg.svd(einsum("ka,kb->ab", left_root, right_root))
     rank = average.users.shape[1]
     balance = jnp.sqrt(strengths[:rank])
-    to_users = product("ka,ar->kr", left_inverse, turn_left[:, :rank] * balance)
-    to_items = product("ka,ar->kr", right_inverse, turn_right[:rank].T * balance)
-    return Average(user_bias, item_bias, product("nk,kr->nr", left, to_users), product("nk,kr->nr", right, to_items))
+    to_users = einsum("ka,ar->kr", left_inverse, turn_left[:, :rank] * balance)
+    to_items = einsum("ka,ar->kr", right_inverse, turn_right[:rank].T * balance)
+    return Average(user_bias, item_bias, einsum("nk,kr->nr", left, to_users), einsum("nk,kr->nr", right, to_items))

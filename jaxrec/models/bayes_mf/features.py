@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import item_features
-from jaxrec.models.matrices import trust_matrix
+from jaxrec.models.common.matrices import trust_matrix
 from jaxrec.ops import cores
 
 _BANDS = (0, 4, 16, 32)  # leading components tend to matter more, so each band of them has its own variance

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from jaxrec.data.dataset import Dataset, Links
 from jaxrec.models.bayes_mf import effects, ordinal, variances
+from jaxrec.models.common.factors import solve_on_host
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params
-from jaxrec.models.factors import solve_on_host
 
 _ROUNDS = 4
 _RIDGE = 3.0

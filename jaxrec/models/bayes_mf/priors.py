@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxrec.models.bayes_mf.features import Design
 from jaxrec.models.bayes_mf.variances import chi_squared
 from jaxrec.ops import cores, noise
-from jaxrec.ops.ridge import product
+from jaxrec.ops.linalg import einsum
 
 _GUESS_WEIGHT = 2.0  # how many observations a guessed variance counts for
 _GROUP_SHARE = 0.1
@@ -47,7 +47,7 @@ class Prior(NamedTuple):
         return cls(centre, guess, jnp.zeros((features, rank + 2)), shares, guess)
 
     def mean(self, design: Design) -> Array:
-        return self.centre + product("nf,fk->nk", design.columns, self.weights)
+        return self.centre + einsum("nf,fk->nk", design.columns, self.weights)
 
 
 def draw_weights(key: Array, gram: Array, moment: Array, variance: Array, weight_variance: Array) -> Array:
@@ -68,17 +68,17 @@ def draw_prior(key: Array, design: Design, prior: Prior, table: Array, counts: A
     """The regression and every variance, given the vectors of the rows that have ratings."""
     for_weights, for_shares, for_variance = noise.split(key, 3)
     gaps = jnp.where(counts[:, None] > 0, table - prior.centre, 0)
-    moment = product("nf,nk->fk", design.columns, gaps)
-    weight_variance = product("gf,gk->fk", design.groups, prior.shares) * prior.guess
+    moment = einsum("nf,nk->fk", design.columns, gaps)
+    weight_variance = einsum("gf,gk->fk", design.groups, prior.shares) * prior.guess
     weights = draw_weights(for_weights, design.gram, moment, prior.variance, weight_variance)
 
     # The bias and the slope each have their own share of a group; the factors have one between them.
     kinds = jax.nn.one_hot(jnp.minimum(jnp.arange(len(prior.guess)), 2), 3)
-    squares = product("gf,fk,kc->gc", design.groups, weights**2 / prior.guess, kinds)
+    squares = einsum("gf,fk,kc->gc", design.groups, weights**2 / prior.guess, kinds)
     freedom = _GUESS_WEIGHT + design.groups.sum(axis=1)[:, None] * kinds.sum(axis=0)
-    shares = product("gc,kc->gk", (_GUESS_WEIGHT * _GROUP_SHARE + squares) / chi_squared(for_shares, freedom), kinds)
+    shares = einsum("gc,kc->gk", (_GUESS_WEIGHT * _GROUP_SHARE + squares) / chi_squared(for_shares, freedom), kinds)
 
-    explained = jnp.sum(weights * (2 * moment - product("fe,ek->fk", design.gram, weights)), axis=0)
-    left = jnp.maximum(product("nk,nk->k", gaps, gaps) - explained, 0) + _GUESS_WEIGHT * prior.guess
+    explained = jnp.sum(weights * (2 * moment - einsum("fe,ek->fk", design.gram, weights)), axis=0)
+    left = jnp.maximum(einsum("nk,nk->k", gaps, gaps) - explained, 0) + _GUESS_WEIGHT * prior.guess
     variance = left / chi_squared(for_variance, jnp.full_like(left, _GUESS_WEIGHT + jnp.sum(counts > 0)))
     return prior._replace(weights=weights, shares=shares.at[0].set(prior.shares[0]), variance=variance)

@@ -20,7 +20,7 @@ from jaxrec.models.bayes_mf.priors import Prior
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Query
 from jaxrec.ops import noise
-from jaxrec.ops.ridge import product
+from jaxrec.ops.linalg import einsum
 from jaxrec.ops.rows import Rows, group_both
 from jaxrec.ops.solve import solve_rows
 
@@ -144,7 +144,7 @@ def _draw_latent(key: Array, ratings: Ratings, users: Array, items: Array, offse
 
     def of_block(ids: tuple[Array, Array]) -> Array:
         # On CPU a product with ones is three times as fast as a sum or a batched dot.
-        return product("nk,k->n", users[ids[0]] * items[ids[1]], jnp.ones(users.shape[1]))
+        return einsum("nk,k->n", users[ids[0]] * items[ids[1]], jnp.ones(users.shape[1]))
 
     dots = lax.map(of_block, tuple(ids.reshape(-1, _BLOCK) for ids in ratings.ids)).ravel()
     precision = jnp.where(weight > 0, weight, 1)
@@ -181,23 +181,23 @@ def _perturb(key: Array, design: Design, own: Side, other: Other, order: Array, 
     (table, counts), deviation = other, jnp.sqrt(own.prior.variance)
     # Drawn for each rating, not each place in the layout, which depends on the number of cores or devices.
     target += _JITTER * lax.rsqrt(weight) * noise.normal(for_target, target.shape)
-    _, turn = jnp.linalg.eigh(product("nk,nl->kl", table * counts[:, None], table) * deviation * deviation[:, None])
+    _, turn = jnp.linalg.eigh(einsum("nk,nl->kl", table * counts[:, None], table) * deviation * deviation[:, None])
     axes, inverse = turn * deviation[:, None], turn / deviation[:, None]
     # Noise goes in before the turn, whose signs a rounding error can flip.
     mean = own.prior.mean(design)
     centre = mean + _JITTER * deviation * noise.normal(for_prior, mean.shape)
     return axes, {
-        "table": product("nk,kl->nl", table, axes),
+        "table": einsum("nk,kl->nl", table, axes),
         "target": target[order],
         "weight": weight[order],
-        "prior": product("nk,kl->nl", centre, inverse),
-        "start": product("nk,kl->nl", own.solved, inverse),
+        "prior": einsum("nk,kl->nl", centre, inverse),
+        "start": einsum("nk,kl->nl", own.solved, inverse),
     }
 
 
 @jax.jit
 def _accept(key: Array, design: Design, counts: Array, old: Side, axes: Array, solved: Array) -> Side:
-    solved = product("nl,kl->nk", solved, axes)
+    solved = einsum("nl,kl->nk", solved, axes)
     draw = solved + _REFLECTION * (solved - old.draw)
     return Side(draw, solved, old.total + solved, priors.draw_prior(key, design, old.prior, draw, counts))
 
@@ -240,7 +240,7 @@ def _close_epoch(inputs: Inputs, state: State, chain: Chain, recent: Params) -> 
     for side, each in enumerate(chain.sides):
         expected = each.prior._replace(weights=recent["weights"][side]).mean(inputs.designs[side])
         tables.append(jnp.where(counts[side][:, None] > 0, each.total / SWEEPS_IN_AN_EPOCH, expected))
-        power = product("n,nk->k", counts[1 - side], chain.sides[1 - side].draw ** 2) / jnp.sum(counts[side])
+        power = einsum("n,nk->k", counts[1 - side], chain.sides[1 - side].draw ** 2) / jnp.sum(counts[side])
         strengths.append(recent["variance"][side] * power)
     recent = recent | {"variance": strengths}
     means = jax.tree.map(lambda old, new: old + share * (new - old), state.means, recent)

@@ -9,7 +9,7 @@ from jax import Array
 from jaxrec.models.bayes_mf import effects, ordinal
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Params, Query
-from jaxrec.ops.ridge import product
+from jaxrec.ops.linalg import einsum
 
 
 def latent(params: Params, user: Any, item: Any, rest: Any) -> tuple[Any, Any]:
@@ -32,7 +32,7 @@ def score_pairs(config: Settings, params: Params, query: Query) -> Array:
 
 def score_items(config: Settings, params: Params, query: Query) -> Array:
     scale = ordinal.Scale(**params["scale"])
-    taste = product("nk,ik->ni", params["users"]["factors"][query.user], params["items"]["factors"])
+    taste = einsum("nk,ik->ni", params["users"]["factors"][query.user], params["items"]["factors"])
     moments = latent(params, query.user[:, None], slice(None), taste + effects.of_all_items(params, query))
     return ordinal.expectation(scale, scale.values, *moments)
 
@@ -41,5 +41,5 @@ def deviation(config: Settings, params: Params, query: Query) -> Array:
     return ordinal.deviation(ordinal.Scale(**params["scale"]), *latent_of_pairs(params, query))
 
 
-def reach(config: Settings, params: Params, share: float) -> float:
+def half_width(config: Settings, params: Params, share: float) -> float:
     return float(np.interp(share, ordinal.SHARES, np.asarray(params["reach"])))

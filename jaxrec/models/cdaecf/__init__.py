@@ -17,9 +17,9 @@ from typing import Any, Literal
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import item_text
 from jaxrec.errors import UnsuitableData
-from jaxrec.models import factors
 from jaxrec.models.cdaecf import autoencoder, reading
-from jaxrec.models.config import Ladder, Range, Settings, bounded
+from jaxrec.models.common import factors
+from jaxrec.models.config import Range, Settings, Unimodal, bounded
 from jaxrec.models.contract import Model, Stage
 
 
@@ -121,7 +121,7 @@ DAE = Model(
     fold_in=autoencoder.fold_in,
     presets={"paper": _PAPER},
     task_defaults={"rating": {"reg": 12.0, "bias_reg": 10.0, "shown_weight": 0.3, "averaging": 0.9}},
-    choices={"reg": Ladder((6.0, 2.0, 18.0)), "shown_weight": (1.0, 0.1)},
+    choices={"reg": Unimodal((6.0, 2.0, 18.0)), "shown_weight": (1.0, 0.1)},
     space={
         "learning_rate": Range(0.001, 0.02, log=True),
         "reg": Range(0.5, 60.0, log=True),
@@ -139,6 +139,6 @@ CDAECF = dataclasses.replace(
     uses=("reviews", "items"),
     presets={"paper": _PAPER | {"text_weight": 1, "standardise_text": False}},
     settle=_find_text,
-    choices={**DAE.choices, "text_weight": Ladder((0.0, 0.03, 0.1, 0.3))},
+    choices={**DAE.choices, "text_weight": Unimodal((0.0, 0.03, 0.1, 0.3))},
 )
 MODELS = (CDAECF, DAE)

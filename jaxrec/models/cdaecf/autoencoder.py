@@ -17,10 +17,10 @@ from jax import Array
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset, round_up
-from jaxrec.models import trivial
 from jaxrec.models.cdaecf import reading
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Newcomers, Params, Stage
+from jaxrec.models.linear import trivial
 from jaxrec.ops import descent, negatives, noise
 from jaxrec.ops.rows import order_by
 from jaxrec.ops.sharding import by_batch

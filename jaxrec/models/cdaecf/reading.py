@@ -16,10 +16,10 @@ from scipy import sparse
 from jaxrec.data.dataset import Dataset, slots
 from jaxrec.data.features import item_text
 from jaxrec.data.words import tokenise
-from jaxrec.models import factors
+from jaxrec.models.common import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Stage
-from jaxrec.models.layers import dense
+from jaxrec.models.neural.layers import dense
 from jaxrec.ops import descent, skipgram
 from jaxrec.ops.rows import order_by, spans
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrec.models.config import Settings
-from jaxrec.models.layers import Additive, dense, smoothed_softmax
+from jaxrec.models.neural.layers import Additive, dense, smoothed_softmax
 from jaxrec.ops import noise
 
 

@@ -23,7 +23,7 @@ from jaxrec.models.contract import Model, Stage
 from jaxrec.models.draat import embeddings, scoring, settings, training
 from jaxrec.models.draat.network import Batch
 from jaxrec.models.draat.product_attention import product_energy
-from jaxrec.models.layers import dense, scaled_normal, smoothed_softmax
+from jaxrec.models.neural.layers import dense, scaled_normal, smoothed_softmax
 from jaxrec.ops import noise
 
 

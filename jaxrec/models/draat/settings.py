@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
-from jaxrec.models.config import Ladder, Range, Settings, bounded
+from jaxrec.models.config import Range, Settings, Unimodal, bounded
 from jaxrec.models.draat import scoring
 
 SPACE = {"reg": Range(1.0, 12.0, log=True), "rank": (32, 64, 128), "noise": Range(0.3, 0.7)}
@@ -18,8 +18,8 @@ FINE_TUNED = {
     "patience": 4,
     "rescored": 200,
 }
-_PENALTIES = Ladder((2.0, 0.4, 0.8, 1.4, 2.8, 4.0, 6.0, 12.0, 24.0))
-_SHARES = Ladder((0.25, 0.05, 0.5, 1.0))
+_PENALTIES = Unimodal((2.0, 0.4, 0.8, 1.4, 2.8, 4.0, 6.0, 12.0, 24.0))
+_SHARES = Unimodal((0.25, 0.05, 0.5, 1.0))
 
 
 @dataclasses.dataclass(frozen=True)

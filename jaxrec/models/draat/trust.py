@@ -14,9 +14,9 @@ from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import item_features
+from jaxrec.models.common.matrices import owner_means, rating_matrix
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params, Stage
-from jaxrec.models.matrices import owner_means, rating_matrix
 from jaxrec.ops import neighbours
 
 _MOST_CATEGORIES = 31

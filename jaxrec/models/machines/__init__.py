@@ -15,7 +15,7 @@ import dataclasses
 from typing import Literal
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models.config import Ladder, Range, Settings, bounded
+from jaxrec.models.config import Range, Settings, Unimodal, bounded
 from jaxrec.models.contract import Model, always
 from jaxrec.models.machines import folding, network, training
 
@@ -98,7 +98,7 @@ FM = Model(
         "ranking": {"loss": "softmax", "reg": 6.0, "head_reg": 0.1, "learning_rate": 0.004},
     },
     settle=_settle,
-    choices={"reg": Ladder((1.5, 6.0, 24.0))},
+    choices={"reg": Unimodal((1.5, 6.0, 24.0))},
     space={
         "learning_rate": Range(0.002, 0.03, log=True),
         "reg": Range(0.3, 50.0, log=True),

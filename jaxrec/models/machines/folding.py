@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxrec.models import factors
+from jaxrec.models.common import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params, Query
 from jaxrec.models.machines import network

@@ -15,7 +15,7 @@ from jax import Array
 
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Params, Query
-from jaxrec.models.layers import scaled_normal
+from jaxrec.models.neural.layers import scaled_normal
 
 Project = Callable[[Array], Array]
 

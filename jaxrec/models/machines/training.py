@@ -15,7 +15,7 @@ from jax import Array
 
 from jaxrec.data.dataset import Dataset, slots
 from jaxrec.data.features import ContextCoder, item_features
-from jaxrec.models import factors
+from jaxrec.models.common import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Stage
 from jaxrec.models.machines import network

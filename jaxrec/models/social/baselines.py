@@ -20,9 +20,9 @@ import numpy as np
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.models.common.matrices import trust_matrix
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Newcomers, Params
-from jaxrec.models.matrices import trust_matrix
 from jaxrec.models.social import family, friends, newcomers, objective
 from jaxrec.models.social.objective import Terms
 

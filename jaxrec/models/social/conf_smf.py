@@ -19,11 +19,11 @@ import numpy as np
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.team import ALONE, Team
-from jaxrec.models import factors
-from jaxrec.models.biases import fit_biases
+from jaxrec.models.common import factors
+from jaxrec.models.common.biases import fit_biases
+from jaxrec.models.common.matrices import owner_means
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Newcomers, Params, Stage
-from jaxrec.models.matrices import owner_means
 from jaxrec.models.social import family, friends, newcomers, objective, sweeps
 from jaxrec.models.social.objective import Terms
 

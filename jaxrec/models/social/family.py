@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxrec.errors import UserError
-from jaxrec.models import factors
+from jaxrec.models.common import factors
 from jaxrec.models.config import Range, Settings
 from jaxrec.models.contract import Model, Stage, always
 from jaxrec.models.social import objective, sweeps

@@ -10,9 +10,9 @@ from jax import Array
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.models.common.matrices import owner_means, rating_matrix, trust_matrix
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Stage
-from jaxrec.models.matrices import owner_means, rating_matrix, trust_matrix
 from jaxrec.ops import neighbours, noise, skipgram, walks
 
 _LINKS_AT_ONCE = 1 << 14

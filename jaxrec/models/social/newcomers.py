@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxrec.models import factors
+from jaxrec.models.common import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params
 from jaxrec.models.social import objective

@@ -16,8 +16,8 @@ from jax import Array
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models import factors
-from jaxrec.models.biases import Biases, fit_biases
+from jaxrec.models.common import factors
+from jaxrec.models.common.biases import Biases, fit_biases
 from jaxrec.models.config import Settings, bounded
 from jaxrec.models.contract import Params, Stage
 

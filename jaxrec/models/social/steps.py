@@ -17,7 +17,7 @@ import optax
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models import factors
+from jaxrec.models.common import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Stage
 from jaxrec.models.social import objective

@@ -12,10 +12,10 @@ from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.team import ALONE, Team
-from jaxrec.models import factors
+from jaxrec.models.common import factors
+from jaxrec.models.common.factors import Ratings
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Stage
-from jaxrec.models.factors import Ratings
 from jaxrec.models.social import objective
 from jaxrec.models.social.objective import FindTerms, Start, Terms
 from jaxrec.ops.rows import Rows, group_both, group_rows

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from jaxrec.data.dataset import Links
-from jaxrec.data.demo import demo
+from jaxrec.data.named.demo import demo
 from jaxrec.models import registry
 from jaxrec.models.config import Settings, configure
 from jaxrec.models.social import conf_smf, steps

@@ -1,0 +1,1 @@
+"""How `auto` trains: its candidates, their blend, and the refit."""

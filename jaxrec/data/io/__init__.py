@@ -1,0 +1,1 @@
+"""Readers and writers: files and frames to a `Dataset`, and tables out."""

@@ -1,0 +1,241 @@
+"""Files and frames to a `Dataset`."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.data.io.attributes import align, read_items
+from jaxrec.data.io.ids import Coded, code_pair, twin_notes, unite
+from jaxrec.data.io.notes import Caution, warn_of
+from jaxrec.data.io.options import Columns, ReadOptions, as_names
+from jaxrec.data.io.ratings import stray_notes, unread_rating_notes
+from jaxrec.data.io.roles import ITEMS, RATINGS, SKIPPED, Wanted, plain_name
+from jaxrec.data.io.sources import open_table
+from jaxrec.data.io.table import listed, shown
+from jaxrec.data.io.times import Times, read_times
+from jaxrec.data.io.trust import clean_links, read_trust
+from jaxrec.data.io.values import as_categories, as_numbers, as_text, is_blank
+from jaxrec.data.repeats import repeat_notes
+from jaxrec.data.team import ALONE, Team
+from jaxrec.errors import UserError
+
+Names = str | Iterable[str]
+
+
+class _Rows(NamedTuple):
+    user: Coded
+    item: Coded
+    fields: dict[str, Any]
+    notes: list[str]
+    item_name: str
+    times: Times | None
+    rating_place: Callable[[int], str] | None
+
+
+def load(
+    ratings: Any,
+    trust: Any = None,
+    items: Any = None,
+    context: Names = (),
+    *,
+    columns: Columns = None,
+    numeric: Names = (),
+    encoding: str = "utf-8",
+    **options: Any,
+) -> Dataset:
+    """Reads ratings, and optionally trust links and item attributes, from files or DataFrames.
+
+    Every row is kept, repeats included. `notes` on the result says what was left out. Notes that point to a
+    wrong result are also issued as warnings, and kept in `warnings`.
+
+    Args:
+        ratings: a table of `user, item` and optionally `rating, timestamp, review`. A `Dataset` is returned as it is.
+        trust: a table of `truster, trustee` and optionally `weight`, or a networkx graph.
+        items: a table of `item` and any attributes.
+        context: columns of `ratings` to use as context.
+        columns: `{"user": "buyer"}` where a name is unusual, or a name for every column in order ("_" skips one).
+        numeric: context and attribute columns that hold quantities, not labels.
+        encoding: of text files.
+        **options: `trust_columns` and `item_columns` (as `columns`, for those tables), `separator`, `header` (whether
+            there is one), `quotes` (False if `"` is an ordinary character), `decimal` ("." or ","), `date_order`
+            ("dmy", "mdy" or "ymd"), `time_unit` (what numbers in the time column are: "s", "ms", "us", "ns", "days",
+            "yyyymmdd" or "count"), `keep_outliers` and `sheet`. Each is needed only where a message asks for it.
+    """
+    if isinstance(ratings, Dataset):
+        if trust is not None or items is not None:
+            raise UserError("A Dataset cannot take more trust or items. Pass `data.to_frame()` as the ratings instead.")
+        return ratings
+    return load_between(ALONE, ratings, trust, items, context, numeric, columns=columns, encoding=encoding, **options)
+
+
+def load_between(
+    team: Team,
+    ratings: Any,
+    trust: Any = None,
+    items: Any = None,
+    context: Names = (),
+    numeric: Names = (),
+    **options: Any,
+) -> Dataset:
+    """`load`, with the rows shared out. For a team of several, `ratings` is Parquet."""
+    settings, numeric = ReadOptions.of(**options), as_names(numeric)
+    wanted = dataclasses.replace(Wanted.of(RATINGS, settings, as_names(context), strict=True), team=team)
+    items_table = None if items is None else open_table(items, Wanted.of(ITEMS, settings))
+    if items_table is not None:
+        wanted = dataclasses.replace(wanted, shared=Wanted.of(ITEMS, settings).item_names(items_table))
+    rows = team.agreed(
+        lambda: _read_rows(ratings, wanted, numeric, skip=() if team.size == 1 else ("review",)),
+        lambda rows: [sorted(rows.fields), rows.times and [rows.times.are_dates, rows.times.clock is None]],
+        f"{ratings}: some of the times are blank. Fill them in, or leave them out with --columns=timestamp=_",
+    )
+    rows = _settled(rows, wanted)
+    links = None if trust is None else read_trust(trust, settings)
+    catalogue = None if items_table is None else read_items(items_table, rows.item_name, numeric, settings)
+    _check_numeric(numeric, [*as_names(context), *(catalogue.attributes if catalogue else ())])
+
+    user_ids, (user, *ends) = unite(rows.user, *(links[:2] if links else ()), team=team)
+    item_ids, (item, *described) = unite(rows.item, *(catalogue[:1] if catalogue else ()), team=team)
+    data, notes = Dataset(user_ids, item_ids, user, item, team=team, **rows.fields), rows.notes
+    del rows, user, item, items_table
+    if team.size > 1 and data.context is not None:
+        data = data.replace(context=data.context.apply(_with_all_labels, team=team))
+    if len(data) > 4_000_000:  # Arrow would keep the memory of the columns it read, where NumPy cannot use it
+        pa.default_memory_pool().release_unused()
+    notes += twin_notes(user_ids, "user") + twin_notes(item_ids, "item") + repeat_notes(data)
+    if links:
+        kept, dropped = clean_links(ends[0], ends[1], links.weight, len(user_ids))
+        notes += links.notes + dropped
+        if not len(kept.weight):
+            notes.append(Caution("The trust table has no links that count as trust."))
+        elif not (data.user_counts[kept.truster].any() or data.user_counts[kept.trustee].any()):
+            notes.append(Caution("No trust link has a user with ratings: check that both tables use the same ids."))
+        data = data.replace(trust=kept)
+    if catalogue:
+        attributes, merged = align(catalogue.attributes, described[0], len(item_ids))
+        notes += catalogue.notes + merged
+        if not data.item_counts[described[0]].any():
+            notes.append(Caution("No item in the items table has ratings: check that both tables use the same ids."))
+        elif missing := np.count_nonzero(np.delete(data.item_counts, described[0])):
+            notes.append(f"{missing:,} items with ratings are not in the items table.")
+        data = data.replace(items=attributes)
+    return _with_notes(data, notes)
+
+
+def read_rows(
+    source: Any,
+    *,
+    context: Names = (),
+    numeric: Names = (),
+    need_rating: bool = False,
+    skip: Names = (),
+    **options: Any,
+) -> Dataset:
+    """Reads every row in order, repeats included: pairs to score, or test rows. The table may be empty.
+
+    Context columns that the table lacks are left out, as are the roles in `skip`. Other arguments are as for `load`,
+    except that `time_unit` is the model's: numbers that are evidently dates in another unit are read in that one,
+    unless the model's is "count".
+    """
+    if isinstance(source, Dataset):
+        data, name, notes = source, source.name, None
+    else:
+        wanted = Wanted.of(RATINGS, ReadOptions.of(**options), as_names(context))
+        rows = _settled(_read_rows(source, wanted, as_names(numeric), as_names(skip)), wanted)
+        (user_ids, (user,)), (item_ids, (item,)) = unite(rows.user), unite(rows.item)
+        data = Dataset(user_ids, item_ids, user, item, **rows.fields)
+        notes = rows.notes + twin_notes(user_ids, "user") + twin_notes(item_ids, "item")
+        name = str(source) if isinstance(source, str | os.PathLike) else "The table"
+    if need_rating and data.rating is None:
+        raise UserError(f"{name} has no ratings. If its rating column has an unusual name, use --columns=rating=NAME.")
+    return data if notes is None else _with_notes(data, notes)
+
+
+def read_links(source: Any, **options: Any) -> pd.DataFrame:
+    """Distinct links as `truster, trustee, weight` with ids as text, less self-links. Distrust has the weight 0."""
+    raw = read_trust(source, ReadOptions.of(**options))
+    ids, (truster, trustee) = unite(raw.truster, raw.trustee)
+    warn_of(raw.notes + twin_notes(ids, "user"))
+    return clean_links(truster, trustee, raw.weight, len(ids), keep_distrust=True)[0].to_frame(ids)
+
+
+def _with_notes(data: Dataset, notes: list[str]) -> Dataset:
+    return data.replace(notes=tuple(map(str, notes)), warnings=warn_of(notes))
+
+
+def _settled(rows: _Rows, wanted: Wanted) -> _Rows:
+    """Settles what depends on a whole column, and so on every process: the unit of time, and stray ratings."""
+    if rows.rating_place and not wanted.options.keep_outliers:
+        rows.notes.extend(stray_notes(rows.fields["rating"], rows.rating_place, wanted.team))
+    if rows.times is not None:
+        seconds, unit, notes = rows.times.in_seconds(wanted.options.time_unit, wanted.team, forced=wanted.strict)
+        rows.fields.update(timestamp=seconds, time_unit=unit)
+        rows.notes.extend(notes)
+    return rows._replace(times=None, rating_place=None)  # which would keep the file's text in memory
+
+
+def _read_rows(source: Any, wanted: Wanted, numeric: tuple[str, ...], skip: tuple[str, ...] = ()) -> _Rows:
+    if taken := [name for name in wanted.extra if name.casefold() in RATINGS.roles]:
+        raise UserError(f"{shown(taken[0])} cannot be context: jaxrec uses that column already.")
+    table, options = open_table(source, wanted), wanted.options
+    if wanted.strict and not table.length:
+        raise UserError(f"{table.source} has no rows.")
+    if table.context and wanted.strict and not wanted.extra:
+        wanted = dataclasses.replace(wanted, extra=table.context)
+    found = wanted.locate(table)
+    user, item = code_pair(table, found["user"], found["item"])
+    fields: dict[str, Any] = {}
+    notes, times, rating_place = list[str](), None, None
+    for role in ("rating", "timestamp", "review"):
+        if role not in found or role in skip:
+            continue
+        column = table.column(found[role])
+        if role == "review":
+            fields[role] = as_text(column)
+        elif not table.length:
+            fields[role] = np.empty(0)
+        elif role == "rating" and (wanted.strict or not is_blank(column)):
+            fields[role], rating_place = as_numbers(column, options.decimal), column.where
+        elif role == "timestamp" and not is_blank(column):
+            times = read_times(table, column, found, wanted, notes)
+        elif role == "timestamp" and wanted.strict:
+            notes.append(f"{table.source}: column {shown(table.name(found[role]))} is blank, so rows have no times.")
+    notes = wanted.notes(table, found) + notes
+    is_unrated_by_choice = "rating" in skip or wanted.mapped.get("rating", "rating") in (None, *SKIPPED)
+    if "rating" not in found and table.length and not is_unrated_by_choice and wanted.names is None:
+        notes += unread_rating_notes(table, found)
+    declared, context = {plain_name(name) for name in (*numeric, *table.numeric)}, {}
+    for name in wanted.extra:
+        if name not in found:
+            note = f"{table.source} has no column {shown(name)}, so that context is unknown."
+            notes.append(Caution(note) if len(found) < table.width else note)  # it may be there under another name
+        elif plain_name(name) in declared:
+            context[name] = as_numbers(table.column(found[name]), options.decimal, allow_gaps=True)
+        else:
+            context[name] = as_categories(table.column(found[name]))
+    if context:
+        fields["context"] = pd.DataFrame(context)
+    if isinstance(source, str | os.PathLike):
+        fields["name"] = Path(source).name
+    header = wanted.header(table)
+    return _Rows(user, item, fields, notes, plain_name(header[found["item"]]) if header else "", times, rating_place)
+
+
+def _with_all_labels(column: pd.Series, team: Team) -> pd.Series:
+    """A context column whose codes mean the same in every process."""
+    if pd.api.types.is_float_dtype(column):
+        return column
+    return column.cat.set_categories(team.distinct(column.cat.categories))
+
+
+def _check_numeric(numeric: tuple[str, ...], available: list[str]) -> None:
+    known = {plain_name(name) for name in available}
+    if unknown := [name for name in numeric if plain_name(name) not in known]:
+        choices = f"Those are {listed(available)}." if available else "Name it in --context too."
+        raise UserError(f"--numeric names {shown(unknown[0])}, which is no context or item attribute. {choices}")

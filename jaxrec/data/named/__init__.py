@@ -1,0 +1,1 @@
+"""The named data sets: the demo, and the public ones with their downloads."""

@@ -1,0 +1,1 @@
+"""Process groups, and arrays sharded over their devices. No model imports this."""

@@ -1,0 +1,143 @@
+"""`fit`: from a model's name and data to a fitted model."""
+
+import numbers
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrec.data.features import item_features
+from jaxrec.data.io.scanning import Scan, read_share
+from jaxrec.data.team import ALONE
+from jaxrec.distributed import placement, processes
+from jaxrec.errors import UserError
+from jaxrec.host.files import PathLike
+from jaxrec.host.terminal import harmless
+from jaxrec.models import registry
+from jaxrec.models.config import Settings, configure
+from jaxrec.models.contract import Model, Trained
+from jaxrec.ops import metrics
+from jaxrec.runtime import isolation
+from jaxrec.serving.fitted import Fitted
+from jaxrec.serving.scoring import Scorer
+from jaxrec.training import preparing
+from jaxrec.training.loop import Loop
+from jaxrec.training.trainer import Run, Trainer, first_choices, wants_validation
+
+
+@isolation.isolated()
+def fit(
+    model: str | Model,
+    data: Any,
+    *,
+    seed: int = 0,
+    task: str | None = None,
+    preset: str | None = None,
+    devices: placement.Devices = None,
+    checkpoint: PathLike | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Fitted:
+    """Trains a model on every row of `data`.
+
+    Where the model stops early or has settings left open, it first trains on nine tenths of the rows to let the rest
+    decide, and then again on all of them.
+
+    Args:
+        model: a name from `list_models`, or a `Model`.
+        data: a `Dataset`, a table that `load` takes, or what `scan` gives.
+        seed: the same seed gives the same bits on CPU.
+        task: "rating", "click" or "ranking". The default follows the data.
+        preset: "paper" for the method as published.
+        devices: a number, a list of JAX devices or "all", to share the work among.
+        checkpoint: a folder for progress. Repeating a killed call resumes from it; a finished call empties it.
+        progress: whether to write the task and progress bars to standard error.
+        **settings: any of the model's config fields, such as `rank=30`.
+    """
+    started = time.perf_counter()
+    trainer, config = make_trainer(
+        model,
+        data,
+        settings,
+        seed=seed,
+        task=task,
+        preset=preset,
+        devices=devices,
+        folder=checkpoint,
+        progress=progress,
+    )
+    rows, team = trainer.loop.data.size, trainer.loop.data.team
+    if progress:
+        share = f", of which this process holds {len(trainer.loop.data):,}" * (team.size > 1)
+        print(f"Fitting {trainer.model.name} for {trainer.task} on {rows:,} rows{share}.", file=sys.stderr)
+    validating = trainer.validating() if wants_validation(trainer.model, config, trainer.task) else None
+    trial = None if validating is None else validating.choose(config)._replace(params={})
+    del validating  # its rows and stages would otherwise stay in memory through the second run
+    run = trainer.run(first_choices(trainer.model, config)) if trial is None else trainer.run(trial.config, trial.stops)
+    fitted = finish(trainer, run, trial, started)
+    for path in trainer.checkpoints:
+        path.unlink(missing_ok=True)
+    return fitted
+
+
+def make_trainer(
+    model: str | Model,
+    data: Any,
+    settings: Mapping[str, Any],
+    *,
+    seed: int = 0,
+    task: str | None = None,
+    preset: str | None = None,
+    devices: placement.Devices = None,
+    folder: PathLike | None = None,
+    progress: bool = False,
+) -> tuple[Trainer, Any]:
+    """Checks a request as `fit` takes it, and returns a trainer on all the rows, with the config asked for."""
+    model = model if isinstance(model, Model) else registry.get(model)
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise UserError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    mesh, unread = placement.mesh_of(devices), isinstance(data, Scan)
+    data = read_share(data, processes.team_of(mesh) if model.shares_rows is not None else ALONE)
+    for note in data.notes if unread and progress else ():
+        if note not in data.warnings:  # loading has warned of those
+            print(harmless(note), file=sys.stderr)
+    task = preparing.choose_task(model, data, task)
+    config = preparing.choose_config(model, task, preset, settings)
+    if model.shares_rows is not None and not model.shares_rows(Settings.of(config, task)):
+        data = data.whole()
+    reading, data = preparing.Reading.of(data), preparing.training_data(model, config, task, data)
+    if offset := preparing.rating_offset(data, task):
+        data = data.replace(rating=data.labels - offset)
+    loop = Loop(model.name, data, int(seed), mesh, progress)
+    if model.settle is not None:
+        config = configure(config, model.settle(Settings.of(config, task), loop.data))
+    return Trainer(model, task, loop, None if folder is None else Path(folder), reading, offset), config
+
+
+def finish(trainer: Trainer, run: Run, trial: Run | None, started: float) -> Fitted:
+    """The fitted model of `run`. `trial` is the run that chose its settings on validation rows, if there was one."""
+    report = {"stopped_at": run.stops, "curve": (trial or run).curve}
+    report["validation"] = {} if trial is None else {metrics.MAIN[trainer.task]: trial.value}
+    trained = Trained(trainer.model, Settings.of(run.config, trainer.task), run.params)
+    return package(trainer, trained, run.config, report, started)
+
+
+def package(trainer: Trainer, trained: Trained, config: Any, report: Mapping[str, Any], started: float) -> Fitted:
+    """`trained`, with the ids and history of the trainer's rows."""
+    model, data = trained.model, trainer.loop.data
+    folds_in = model.fold_in is not None
+    scorer = Scorer.of(trained, data, for_fold_in=folds_in, offset=trainer.offset)
+    return Fitted(
+        scorer=scorer,
+        config=config,
+        user_ids=data.user_ids,
+        item_ids=data.item_ids,
+        feature_names=item_features(data).names if model.explain is not None else (),
+        links=data.trust if folds_in else None,
+        folded=np.zeros(0, np.int32),
+        reading=trainer.reading,
+        report={"seed": trainer.loop.seed, "rows": data.size, **report, "seconds": time.perf_counter() - started},
+    )

@@ -1,0 +1,1 @@
+"""The machine that jaxrec runs on: its files, memory, threads and terminal."""

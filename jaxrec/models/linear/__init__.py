@@ -1,0 +1,1 @@
+"""Baselines with closed forms or least-squares sweeps."""

@@ -1,0 +1,252 @@
+"""EASE, a linear autoencoder with a closed form (Steck 2019), which can also read who a user trusts.
+
+Prediction: zᵤ·Bⱼ. The features zᵤ are 1 for each of the user's items, and trust_weight / √n for each of the n users
+that they trust, themselves included.
+Objective: ‖X − ZB‖² + Σ penalty·B², with no item predicting itself. An item's penalty is reg times its relative
+popularity to the power `popularity_power`; 0 is the published model.
+Solution: with each feature scaled to have penalty reg, P = (ZᵀZ + reg·I)⁻¹ and the score is zⱼ − (zP)ⱼ / Pⱼⱼ. Where
+users are fewer than features, A = (ZZᵀ + reg·I)⁻¹ gives the same scores, since reg·P = I − ZᵀAZ.
+Windows: with `window`, B is learnt from runs of that many items in each user's order of time, not from whole
+histories. That finds which items are taken up together, and adds to the usual model in a blend.
+Limit: the inverse has at most `max_size` rows. If users and features both exceed that, only the commonest features
+stay, and the other items are not scored. Ties go to the more popular item. An unknown user is served by popularity.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import sparse
+
+from jaxrec.data.dataset import Dataset, Links, round_up, slots
+from jaxrec.data.splits import row_hashes
+from jaxrec.errors import Diverged, UnsuitableData
+from jaxrec.host import memory
+from jaxrec.models.common import lists
+from jaxrec.models.config import Range, Settings, Unimodal, bounded
+from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage
+from jaxrec.ops import cores, histories
+from jaxrec.ops.histories import Histories
+
+_CELLS_AT_ONCE = 1 << 22
+_ENTRIES_AT_ONCE = 1024
+_TIE_BREAK = 1e-6
+_WINDOWS_OF_A_ROW = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    reg: float | None = bounded(None, low=1e-3)
+    popularity_power: float = bounded(0.3, high=1)
+    trust_weight: float = 3.0
+    max_size: int = bounded(8192, low=1, high=40_000)
+    window: int = bounded(0, high=1000)
+
+
+class _Problem(NamedTuple):
+    """Features are the item slots, then the user slots. `column` is each one's place in Z, or −1."""
+
+    design: sparse.csr_array
+    gram: np.ndarray
+    column: np.ndarray
+    scale: np.ndarray
+    dual: bool
+
+
+def _features(
+    config: Settings, user: np.ndarray, item: np.ndarray, links: Links | None, users: np.ndarray, item_slots: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Unscaled (row, feature, value) for the sorted `users`, whose positions `user` holds."""
+    if links is None or not config.trust_weight:
+        return user, item, np.ones(len(user))
+    owner, other, _ = links.touching(users)
+    truster, trustee = np.append(owner, np.arange(len(users))), np.append(other, users)
+    weight = config.trust_weight / np.sqrt(np.bincount(truster))
+    return (
+        np.append(user, truster),
+        np.append(item, item_slots + trustee),
+        np.append(np.ones(len(user)), weight[truster]),
+    )
+
+
+def _matrix(row: np.ndarray, feature: np.ndarray, value: np.ndarray, n_rows: int, column: Any, scale: Any) -> Histories:
+    keep = np.flatnonzero(feature < len(column))
+    keep = keep[column[feature[keep]] >= 0]
+    return Histories.of(row[keep], column[feature[keep]], n_rows, value[keep] * scale[feature[keep]])
+
+
+def _windows(data: Dataset, length: int, column: np.ndarray, scale: np.ndarray) -> Histories:
+    """Overlapping runs of each user's items, as rows of Z. A hash orders rows with one time."""
+    if data.timestamp is None:
+        raise UnsuitableData("ease needs times for its window. Give them in a column named timestamp.")
+    order, stride = np.lexsort((row_hashes(data, "window"), data.timestamp, data.user)), -(-length // _WINDOWS_OF_A_ROW)
+    first = np.arange(len(data)) // stride + _WINDOWS_OF_A_ROW * data.user[order].astype(np.int64)
+    row, item = (first[:, None] + np.arange(_WINDOWS_OF_A_ROW)).ravel(), data.item[order].repeat(_WINDOWS_OF_A_ROW)
+    return _matrix(row, item, np.full(len(row), _WINDOWS_OF_A_ROW**-0.5), row[-1] + 1, column, scale)
+
+
+def _prepare_gram(config: Settings, data: Dataset, earlier: Any) -> _Problem:
+    users, counts = len(data.user_ids), data.item_counts
+    row, feature, value = _features(config, data.user, data.item, data.trust, np.arange(users), data.item_slots)
+    uses = np.bincount(feature, minlength=data.item_slots + data.user_slots).astype(np.float64)
+    # A user whom nobody trusts is no feature, and an item outranks a user who is named a few times as often.
+    uses[data.item_slots :] = (uses[data.item_slots :] - 1).clip(0) / 4
+    dual = not config.window and users <= min(config.max_size, np.count_nonzero(uses))
+    kept = np.argsort(-uses, kind="stable")[: min(np.count_nonzero(uses), len(uses) if dual else config.max_size)]
+    column, scale = np.full(len(uses), -1, np.int32), np.ones(len(uses), np.float32)
+    column[kept] = np.arange(len(kept))
+    scale[: data.item_slots] = (np.maximum(counts, 1) / counts[data.item].mean()) ** (-config.popularity_power / 2)
+
+    design = histories.as_sparse(_matrix(row, feature, value, data.user_slots, column, scale), len(kept))
+    runs = config.window and histories.as_sparse(_windows(data, config.window, column, scale), len(kept))
+    left = design[:users] if dual else (runs if config.window else design).T.tocsr()
+    size, right = left.shape[0], left.T.tocsr()
+    memory.require(3 * 4 * size**2, f"ease with max_size={config.max_size}")
+    gram, height = np.zeros((size, size), np.float32), max(1, _CELLS_AT_ONCE // 4 // size)
+    cores.each(lambda at: (left[at : at + height] @ right).toarray(out=gram[at : at + height]), range(0, size, height))
+    return _Problem(design, gram, column, scale, bool(dual))
+
+
+def _inverse(gram: np.ndarray, reg: float) -> np.ndarray:
+    """(gram + reg·I)⁻¹, padded to a rounded size with spare rows of the identity over reg."""
+    from scipy.linalg import lapack
+
+    size = round_up(len(gram) + 1, steps=32)
+    matrix = np.pad(gram, (0, size - len(gram)))
+    matrix.flat[:: size + 1] += reg
+    factor, failed = lapack.spotrf(matrix.T, overwrite_a=True)
+    if failed:
+        raise Diverged(f"ease cannot be solved with reg={reg:g}. Try a larger reg.")
+    lower = lapack.spotri(factor, overwrite_c=True)[0].T
+    for first in range(0, size, 256):
+        band = slice(first, first + 256)
+        lower[band, first:] += np.triu(lower[first:, band].T, 1)
+    return lower
+
+
+def _leverage(by_feature: sparse.csr_array, inverse: np.ndarray) -> np.ndarray:
+    """zᵀAz for each row z, from only the cells of A that it touches."""
+    lengths, found = np.diff(by_feature.indptr), np.zeros(by_feature.shape[0])
+    for length in np.unique(lengths[lengths > 0]).tolist():
+        same = np.flatnonzero(lengths == length)
+        for block in np.array_split(same, min(len(same), -(-len(same) * length**2 // _CELLS_AT_ONCE))):
+            entry = by_feature.indptr[block, None] + np.arange(length)
+            user, value = by_feature.indices[entry], by_feature.data[entry]
+            found[block] = (value[:, None] @ inverse[user[:, :, None], user[:, None]] @ value[..., None]).ravel()
+    return found
+
+
+def _solve(config: Settings, data: Dataset, earlier: Any) -> Params:
+    design, gram, column, scale, dual = earlier["gram"]
+    inverse, entries = _inverse(gram, config.reg), design.tocoo()
+    own, place = Histories.of(entries.row, entries.col, data.user_slots, entries.data), column[: data.item_slots]
+    if dual:
+        by_feature, everyone = design.T.tocsr(), np.arange(len(data.user_ids))
+        diagonal = np.maximum(1 - _leverage(by_feature, inverse), 1e-7) / config.reg
+        params = lists.store(own=own, peers=Histories.of(everyone, everyone, data.user_slots))
+        params["holders"] = Histories.of(entries.col, entries.row, slots(design.shape[1]), entries.data)._asdict()
+        params["trained"] = np.int32(len(everyone))
+    else:
+        diagonal, params = inverse.diagonal(), lists.store(own=own)
+    items = {
+        "column": np.where(place < 0, design.shape[1], place).astype(np.int32),
+        "gain": np.float32(np.where(place < 0, 0, 1 / scale[: data.item_slots])),
+        "diagonal": np.float32(diagonal[place]),
+        "tie_break": np.float32(_TIE_BREAK * data.item_counts / data.item_counts.max()),
+    }
+    return params | {"items": items, "inverse": inverse, "column": column, "scale": scale}
+
+
+def _finish(config: Settings, params: Params, user: Array, item: Any, own: Array, through: Array) -> Array:
+    """Scores from zⱼ and `through`, which is (zP)ⱼ in the primal, and (peers·AZ)ⱼ in the dual."""
+    items = params["items"]
+    if "holders" in params:
+        # A training user's zP is their row of AZ. A newcomer's is (z − (Zz)ᵀAZ) / reg, and their peers hold −Zz / reg.
+        peers = lists.read(params, "peers")
+        through += jnp.where(peers.start[user] >= params["trained"], own / config.reg, 0)
+    return items["gain"][item] * (own - through / items["diagonal"][item]) + items["tie_break"][item]
+
+
+def _entries_dot(matrix: Histories, rows: Array, weight_of: Any) -> Array:
+    """For each of `rows`, the sum over its entries of value × `weight_of(position in rows, column)`."""
+
+    def add(sums: Array, owner: Array, entry: Array, real: Array) -> Array:
+        terms = matrix.values[entry] * weight_of(owner[:, None], matrix.columns[entry])
+        return sums.at[owner].add(jnp.where(real, terms, 0).sum(axis=1))
+
+    return histories.each_tile(matrix, rows, add, jnp.zeros(len(rows)))
+
+
+def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
+    own, inverse, column = lists.read(params, "own"), params["inverse"], params["items"]["column"][query.item]
+    if "holders" in params:
+        mixed = histories.wide_times(lists.read(params, "peers"), query.user, inverse)
+        through = _entries_dot(Histories(**params["holders"]), column, lambda pair, user: mixed[pair, user])
+    else:
+        through = _entries_dot(own, query.user, lambda pair, feature: inverse[column[pair], feature])
+    held = _entries_dot(own, query.user, lambda pair, feature: feature == column[pair])
+    return _finish(config, params, query.user, query.item, held, through)
+
+
+def _all_rows_times(matrix: Histories, table: Array) -> Array:
+    """The whole of `matrix`, whose rows lie end to end, times `table` (columns, k)."""
+    total, size = jnp.sum(matrix.length), min(_ENTRIES_AT_ONCE, len(matrix.columns))
+    rows = jnp.cumsum(jnp.zeros(len(matrix.columns), jnp.int32).at[matrix.start].add(1)) - 1
+
+    def add(number: Array, sums: Array) -> Array:
+        entry = number * size + jnp.arange(size)
+        value = jnp.where(entry < total, matrix.values[entry], 0)
+        return sums.at[rows[entry]].add(value[:, None] * table[matrix.columns[entry]])
+
+    return lax.fori_loop(0, (total + size - 1) // size, add, jnp.zeros((len(matrix.start), table.shape[1])))
+
+
+def _score_items(config: Settings, params: Params, query: Query) -> Array:
+    own, inverse, column = lists.read(params, "own"), params["inverse"], params["items"]["column"]
+    if "holders" in params:
+        mixed = histories.wide_times(lists.read(params, "peers"), query.user, inverse)
+        through = _all_rows_times(Histories(**params["holders"]), mixed.T).T
+    else:
+        through = histories.wide_times(own, query.user, inverse)
+    held = histories.dense(own, query.user, through.shape[1])
+    return _finish(config, params, query.user[:, None], slice(None), held[:, column], through[:, column])
+
+
+def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, Any]:
+    users, item_slots = newcomers.users, len(params["items"]["column"])
+    features = _features(config, newcomers.owner, newcomers.rows.item, newcomers.links, users, item_slots)
+    own = _matrix(*features, len(users), params["column"], params["scale"])
+    if "holders" not in params:
+        return lists.extend(params, own=own)
+    holders = histories.as_sparse(Histories(**params["holders"]), len(params["inverse"]))
+    shared = (histories.as_sparse(own, holders.shape[0]) @ holders).tocoo()
+    return lists.extend(
+        params, own=own, peers=Histories.of(shared.row, shared.col, len(users), -shared.data / config.reg)
+    )
+
+
+def _describe(config: Settings, params: Params) -> dict[str, Any]:
+    left_out = np.count_nonzero((params["items"]["gain"] == 0) & (params["items"]["tie_break"] > 0))
+    return {"solved over": "users" if "holders" in params else "features", "items left out by max_size": int(left_out)}
+
+
+EASE = Model(
+    name="ease",
+    summary="A closed-form linear autoencoder; exact up to 8,192 users or items, then on the commonest items",
+    config=Config(),
+    tasks=("ranking",),
+    stages=(
+        Stage("gram", _prepare_gram, reads=("popularity_power", "trust_weight", "max_size", "window")),
+        Stage("inverse", _solve, reads=("reg",)),
+    ),
+    score_pairs=_score_pairs,
+    score_items=_score_items,
+    fold_in=_fold_in,
+    describe=_describe,
+    uses=("trust", "timestamps"),
+    choices={"reg": Unimodal((200.0, 5.0, 12.0, 32.0, 80.0, 500.0, 1250.0, 3000.0, 8000.0))},
+    space={"reg": Range(5.0, 5000.0, log=True), "popularity_power": (0.0, 0.3, 0.6), "trust_weight": (0.0, 3.0, 6.0)},
+)
+MODELS = (EASE,)

@@ -1,0 +1,97 @@
+"""The baselines that any model must beat: the mean, biases alone, and popularity."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.models.common import factors
+from jaxrec.models.common.biases import fit_biases
+from jaxrec.models.config import Range, Settings, bounded
+from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage, always
+
+
+@dataclasses.dataclass(frozen=True)
+class NoConfig:
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class BiasConfig:
+    """With `reg` at None, each side's penalty is estimated from the training rows."""
+
+    reg: float | None = bounded(None, low=1e-6)
+
+
+def bias_params(data: Dataset, reg: float | None = None) -> Params:
+    mean, scale = factors.mean_and_scale(data)
+    fit = fit_biases(data, (data.labels - mean) / scale, None if reg is None else (reg, reg))
+    sides = {"users": {"bias": fit.users}, "items": {"bias": fit.items}}
+    return {"mean": mean + scale * fit.centre, "scale": scale, "bias_penalty": fit.penalties[0], **sides}
+
+
+def _score_bias(config: Settings, params: Params, query: Query) -> Array:
+    return params["mean"] + params["scale"] * (
+        params["users"]["bias"][query.user] + params["items"]["bias"][query.item]
+    )
+
+
+def fold_in_bias(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
+    errors = factors.residuals(params, newcomers)
+    sums, counts = (np.bincount(newcomers.owner, each, len(newcomers.users)) for each in (errors, None))
+    return {"bias": sums / (counts + params["bias_penalty"])}
+
+
+def _fit_mean(config: Settings, data: Dataset, earlier: Any) -> Params:
+    return {"users": {}, "scores": np.full(data.item_slots, data.mean(data.labels), np.float32)}
+
+
+def _fit_popular(config: Settings, data: Dataset, earlier: Any) -> Params:
+    return {"users": {}, "scores": np.float32(data.item_counts / data.size)}
+
+
+def _score_item(config: Settings, params: Params, query: Query) -> Array:
+    return params["scores"][query.item]
+
+
+def _score_all_items(config: Settings, params: Params, query: Query) -> Array:
+    return jnp.broadcast_to(params["scores"], (len(query.user), len(params["scores"])))
+
+
+def _nothing_to_learn(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
+    return {}
+
+
+MEAN = Model(
+    name="mean",
+    summary="The mean training rating, for everyone",
+    config=NoConfig(),
+    tasks=("rating", "click"),
+    stages=(Stage("mean", _fit_mean),),
+    score_pairs=_score_item,
+    score_items=_score_all_items,
+    fold_in=_nothing_to_learn,
+    shares_rows=always,
+)
+POPULAR = dataclasses.replace(
+    MEAN,
+    name="popular",
+    summary="The items with the most training rows, for everyone",
+    tasks=("ranking",),
+    stages=(Stage("counts", _fit_popular),),
+)
+BIAS = Model(
+    name="bias",
+    summary="The mean plus a shrunken bias for the user and one for the item",
+    config=BiasConfig(),
+    tasks=("rating", "click"),
+    stages=(Stage("biases", lambda config, data, earlier: bias_params(data, config.reg)),),
+    score_pairs=_score_bias,
+    fold_in=fold_in_bias,
+    shares_rows=always,
+    space={"reg": Range(0.5, 50.0, log=True)},
+)
+MODELS = (MEAN, BIAS, POPULAR)

@@ -1,0 +1,1 @@
+"""Neural baselines, and the parts that the neural papers build on."""

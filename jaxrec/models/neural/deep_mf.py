@@ -1,0 +1,209 @@
+"""Deep matrix factorisation (Xue et al. 2017): one network reads a user's row, another an item's column.
+
+Prediction: the cosine of the two outputs; by default times `sharpness`, plus the item's log-popularity.
+Objective, as published: cross-entropy between the cosine and the rating over the top rating, with sampled negatives.
+By default: a softmax over the batch's items, with each target hidden from both inputs and inputs divided by √n.
+Update: Adam. A step reads a sample of at most `max_history` entries of each row and column, scaled to stand for all.
+An unknown user is served by popularity.
+"""
+
+import dataclasses
+import functools
+from typing import Any, Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.models.config import Range, Settings, bounded
+from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage, always
+from jaxrec.models.neural.layers import dense
+from jaxrec.ops import descent, histories, negatives, noise
+from jaxrec.ops.histories import Histories
+from jaxrec.ops.spread import pieces, spread
+
+_POSITIVES = 8
+_SIDES = ("users", "items")
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    rank: int = 64
+    width: int = bounded(64, low=1, high=4096)
+    loss: Literal["softmax", "cross-entropy"] = "softmax"
+    sharpness: float = 4.0
+    use_ratings: bool = False
+    normalise_input: bool = True
+    max_history: int = bounded(32, low=2, high=4096)
+    negatives: int = bounded(4, low=1, high=64)
+    reg: float = 0.3
+    epochs: int = 100
+    patience: int = 4
+    learning_rate: float = 0.003
+    batch_size: int = 64
+
+
+class Inputs(NamedTuple):
+    """`owner` gives the user of each example. A user has one example for every few rows."""
+
+    users: Histories
+    items: Histories
+    owner: Any
+    examples: Any
+    item_count: Any
+    scale: Any
+
+
+class Tower(nn.Module):
+    """From the first layer's sums to a unit vector."""
+
+    rank: int
+
+    @nn.compact
+    def __call__(self, sums: Array) -> Array:
+        hidden = nn.relu(sums + self.param("bias", nn.initializers.constant(0.1), sums.shape[-1:]))
+        output = dense(self.rank, "output", gain=1.0)(hidden)
+        return output * jax.lax.rsqrt(jnp.sum(output**2, axis=-1, keepdims=True) + 1e-8)
+
+
+def _values(config: Settings, ratings: np.ndarray, scale: Any) -> np.ndarray:
+    return (ratings - scale[0]) / scale[1] if config.use_ratings else np.ones(len(ratings))
+
+
+def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
+    (low, high), team, examples = data.scale, data.team, -(-data.user_counts // _POSITIVES)
+    shift = 0 if low > 0 else low - 1
+    scale = np.array([shift, high - shift], np.float32)
+    values = _values(config, data.labels, scale)
+    return Inputs(
+        users=Histories.of(data.user, data.item, data.user_slots, values, team),
+        items=Histories.of(data.item, data.user, data.item_slots, values, team),
+        owner=spread(team, pieces(team, examples)[0]),
+        examples=np.int32(examples.sum()),
+        item_count=np.int32(len(data.item_ids)),
+        scale=scale,
+    )
+
+
+def _optimiser(config: Settings, inputs: Inputs) -> optax.GradientTransformation:
+    return optax.chain(optax.add_decayed_weights(config.reg / inputs.examples), optax.adam(config.learning_rate))
+
+
+def _init(config: Settings, inputs: Inputs, key: Array) -> descent.State:
+    tables, net, keys = {}, {}, noise.split(key, 4)
+    for number, (side, other) in enumerate(zip(_SIDES, (inputs.items, inputs.users), strict=True)):
+        tables[side] = (
+            0.03 * noise.normal(keys[number], (len(other.length), config.width)) * (other.length[:, None] > 0)
+        )
+        net[side] = Tower(config.rank).init(keys[2 + number], tables[side][:1])
+    return descent.init(_optimiser(config, inputs), {"tables": tables, "net": net})
+
+
+def _input_scale(config: Settings, length: Any) -> Any:
+    return length.clip(1) ** (-0.5 if config.normalise_input else 0.0)
+
+
+def _step(config: Settings, inputs: Inputs, state: descent.State, key: Array) -> tuple[descent.State, Info]:
+    softmax = config.loss == "softmax"
+
+    def sampled(matrix: Histories, rows: Array, hide: Array, key: Array) -> tuple[Array, Array]:
+        columns, values, real = histories.padded(matrix, rows, config.max_history, key)
+        real &= ~(softmax & (columns[..., None] == hide[:, None]).any(axis=-1))
+        length = matrix.length[rows, None]
+        return columns, real * values * length / real.sum(axis=1, keepdims=True).clip(1) * _input_scale(config, length)
+
+    def draw(picks: Array, key: Array) -> tuple[descent.Lookups, Any]:
+        keys, user = noise.split(key, 5), inputs.owner[picks]
+        item, label, real = histories.padded(inputs.users, user, _POSITIVES, keys[0])
+        if softmax:
+            # A short history keeps about half its items as input.
+            length = inputs.users.length[user, None].clip(_POSITIVES)
+            real &= noise.uniform(keys[1], real.shape) * 2 * _POSITIVES < length
+        else:
+            others, usable = negatives.sample(
+                keys[1], inputs.users, user, _POSITIVES * config.negatives, inputs.item_count
+            )
+            item, label = jnp.hstack([item, others]), jnp.hstack([label, jnp.zeros(others.shape)])
+            real = jnp.hstack([real, jnp.repeat(real & usable, config.negatives, axis=1)])
+        of_users = sampled(inputs.users, user, jnp.where(real, item, -1), keys[2])
+        of_items = sampled(inputs.items, item.ravel(), jnp.repeat(user, item.shape[1])[:, None], keys[3])
+        return {"users": of_users[0], "items": of_items[0]}, ((of_users[1], of_items[1]), label, real)
+
+    def loss(net: Any, vectors: descent.Lookups, batch: Any, key: Array) -> Array:
+        weights, label, real = batch
+        users, items = (
+            jnp.asarray(Tower(config.rank).apply(net[side], jnp.einsum("nh,nhk->nk", weight, vectors[side])))
+            for side, weight in zip(_SIDES, weights, strict=True)
+        )
+        cosine = jnp.sum(users[:, None] * items.reshape(*real.shape, -1), axis=-1)
+        if softmax:
+            # The batch's items come in proportion to popularity, which is why the score adds its logarithm.
+            total = nn.logsumexp(jnp.where(real.ravel(), config.sharpness * users @ items.T, -1e9), axis=1)
+            return jnp.sum(real * (total[:, None] - config.sharpness * cosine), axis=1)
+        cosine = cosine.clip(1e-6, 1 - 1e-6)
+        return -jnp.sum(real * (label * jnp.log(cosine) + (1 - label) * jnp.log1p(-cosine)), axis=1)
+
+    batches = {"examples": inputs.examples, "batch_size": min(config.batch_size, len(inputs.owner))}
+    state, value = descent.epoch(_optimiser(config, inputs), state, key, **batches, draw=draw, loss=loss)
+    # A cosine stays finite however large the weights grow, so divergence shows only in their size.
+    return state, {"loss": value, "squared_weights": jnp.sum(state.weights["tables"]["users"] ** 2)}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _tower(rank: int, net: Any, sums: Array) -> Any:
+    return Tower(rank).apply(net, sums)
+
+
+def _export(config: Settings, inputs: Inputs, state: descent.State) -> Params:
+    tables, net = state.weights["tables"], state.weights["net"]
+    params: Params = {"net": net, "first_layer": tables["users"], "scale": inputs.scale}
+    for side, matrix in zip(_SIDES, (inputs.users, inputs.items), strict=True):
+        sums = histories.times(matrix, jnp.arange(len(matrix.length)), tables[side])
+        params[side] = {"factors": _tower(config.rank, net[side], sums * _input_scale(config, matrix.length)[:, None])}
+    params["items"]["bias"] = jnp.log(inputs.items.length + 0.1) * (config.loss == "softmax")
+    return params
+
+
+def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
+    users, items = params["users"]["factors"] * (config.sharpness if config.loss == "softmax" else 1), params["items"]
+    left = jnp.pad(users, ((0, 0), (0, 1)), constant_values=1)
+    return jnp.zeros(len(users)), left, jnp.column_stack([items["factors"], items["bias"]])
+
+
+def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
+    cosine = jnp.sum(params["users"]["factors"][query.user] * params["items"]["factors"][query.item], axis=-1)
+    return cosine * (config.sharpness if config.loss == "softmax" else 1) + params["items"]["bias"][query.item]
+
+
+def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
+    values = _values(config, newcomers.rating, params["scale"])
+    rows = Histories.of(newcomers.owner, newcomers.rows.item, len(newcomers.users), values)
+    sums = histories.as_sparse(rows, len(params["first_layer"])) @ params["first_layer"]
+    sums = np.float32(sums * _input_scale(config, rows.length)[:, None])
+    return {"factors": np.asarray(_tower(config.rank, params["net"]["users"], sums))}
+
+
+_PUBLISHED = {"loss": "cross-entropy", "use_ratings": True, "normalise_input": False, "reg": 0.0}
+
+DEEP_MF = Model(
+    name="deep-mf",
+    summary="The cosine of two networks, which read the user's row and the item's column",
+    config=Config(),
+    tasks=("ranking",),
+    stages=(Stage("towers", _prepare, _init, _step, _export, stops_early=True),),
+    score_pairs=_score_pairs,
+    vectors=_vectors,
+    fold_in=_fold_in,
+    shares_rows=always,
+    presets={"paper": _PUBLISHED | {"learning_rate": 0.001}},
+    space={
+        "reg": Range(0.01, 10.0, log=True),
+        "sharpness": Range(2.0, 12.0),
+        "learning_rate": Range(0.002, 0.03, log=True),
+    },
+)
+MODELS = (DEEP_MF,)

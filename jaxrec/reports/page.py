@@ -1,0 +1,62 @@
+"""A comparison as HTML: a whole page, or a fragment for a notebook. Jinja escapes every value."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxrec.host.terminal import harmless
+from jaxrec.ops.metrics import loss_of
+from jaxrec.reports import tables
+
+if TYPE_CHECKING:
+    from jaxrec.evaluation.results import Comparison
+
+
+def whole(comparison: "Comparison") -> str:
+    from jaxrec.reports import charts
+
+    figures = {"time_chart": charts.against_time(comparison), "curve_chart": charts.learning_curves(comparison)}
+    settings = {cell.model: cell.settings for cell in reversed(comparison.cells)}
+    return _render("report.html.jinja", comparison, activity=tables.activity(comparison), settings=settings, **figures)
+
+
+def fragment(comparison: "Comparison") -> str:
+    return _render("summary.html.jinja", comparison)
+
+
+def _render(template: str, comparison: "Comparison", **more: Any) -> str:
+    panels = [_panel(comparison, "summary", "")]
+    if comparison.lists is not None:
+        panels.append(_panel(comparison.lists, "lists", tables.lists_heading(comparison.lists)))
+    values = {"comparison": comparison, "heading": tables.heading(comparison), "panels": panels}
+    values |= {name: panels[0][name] for name in ("metric", "summary")}
+    return harmless(_environment().get_template(template).render(values | more))
+
+
+def _panel(comparison: "Comparison", name: str, subject: str) -> dict[str, Any]:
+    """One verdict with its table."""
+    return {
+        "name": name,
+        "subject": subject,
+        "verdict": comparison.verdict,
+        "metric": tables.title(comparison.metric),
+        "direction": "lower" if loss_of(comparison.metric, 1) > 0 else "higher",
+        "summary": tables.summary(comparison),
+        **_intervals(comparison),
+    }
+
+
+def _intervals(comparison: "Comparison") -> dict[str, Any]:
+    """Each model's difference from the best, and its interval, in percent of the width of the table's plot."""
+    ends = comparison.table[["low", "difference", "high"]].fillna(0).to_numpy()
+    low, span = ends.min(), np.ptp(ends) or 1
+    return {"bars": (4 + 92 * (ends - low) / span).round(2).tolist(), "ends": ends.tolist()}
+
+
+@functools.cache
+def _environment() -> Any:
+    import jinja2
+
+    loader = jinja2.PackageLoader("jaxrec.reports", "")
+    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

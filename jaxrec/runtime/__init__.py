@@ -1,0 +1,1 @@
+"""What surrounds compiled code: its cache, the digest of its source, and the container of saved arrays."""

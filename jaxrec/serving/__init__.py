@@ -1,0 +1,1 @@
+"""The fitted model: predictions, lists, fold-in and the saved file."""

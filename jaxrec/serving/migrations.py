@@ -1,0 +1,45 @@
+"""Bringing what an earlier release saved up to today's format, one format at a time."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from jaxrec.data.io.ids import respelled
+from jaxrec.runtime.storage import Tree
+
+
+def up_to_date(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
+    return _from_format_1(header, arrays) if header["format"] == 1 else (header, arrays)
+
+
+def _from_format_1(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
+    """It ruled no rows out, shifted no ratings, and numbered its items in the order that settles ties.
+
+    Its ids may be spelt `50.0`, which the readers now give as `50`.
+    """
+    ids = {name: respelled(pd.Index(header[name], dtype="str")) for name in ("user_ids", "item_ids")}
+    header = header | ids | {"offset": 0.0, "reading": {}}
+    arrays = arrays | {
+        "tie_order": np.arange(len(arrays["popularity"])),
+        "ruled_out_length": np.zeros_like(arrays["history_length"]),
+        "ruled_out": {"item": np.zeros(0, np.int32)},
+    }
+    return _ensemble_from_format_1(header, arrays) if header["model"] == "auto" else (header, arrays)
+
+
+def _ensemble_from_format_1(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
+    """Its members were JSON inside the config, and their params stood at the top level as "0.name".
+
+    The "items" of the first member with item factors stood there under their own name.
+    """
+    config, old = dict(header["config"]), arrays["params"]
+    blend = json.loads(config.pop("blend"))
+    members: Tree = {str(n): {"items": old["items"]} for n in range(len(blend["members"]))}
+    for key, entry in old.items():
+        number, dot, name = key.partition(".")
+        if dot:
+            members[number][name] = entry
+    params = {name: old[name] for name in ("users", "weights", "powers", "tie_break", "error")} | {"members": members}
+    report = header["report"] | {"selection": blend["notes"]}
+    return header | {"config": config, "members": blend["members"], "report": report}, arrays | {"params": params}
