@@ -21,18 +21,18 @@ _HOMES = {
     "list_models": "jaxrec.models.registry",
     "Fitted": "jaxrec.serving.fitted",
     "restore": "jaxrec.serving.fitted",
-    "fit": "jaxrec.auto.selection",
+    "fit": "jaxrec.fitting",
     "evaluate": "jaxrec.evaluation.protocol",
     "compare": "jaxrec.evaluation.comparison",
     "tune": "jaxrec.evaluation.tuning",
 }
 
-__all__ = ["Diverged", "UnsuitableData", "UserError", "__version__", "datasets", *_HOMES]
+__all__ = ["Diverged", "UnsuitableData", "UserError", "__version__", "datasets", "models", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "datasets":
-        return importlib.import_module("jaxrec.datasets")
+    if name in ("datasets", "models"):
+        return importlib.import_module(f"jaxrec.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'jaxrec' has no attribute {name!r}")

@@ -1,12 +1,13 @@
 """Named data sets: a synthetic demo, and nine public sets that download on first use."""
 
-import sys
-
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.named.demo import demo
 from jaxrec.data.named.fetching import fetch
 from jaxrec.data.named.published import PUBLISHED
 from jaxrec.errors import UserError, did_you_mean
+from jaxrec.host import logs
+
+_log = logs.logger(__name__)
 
 __all__ = ["demo", "load", "names"]
 
@@ -28,7 +29,7 @@ def load(name: str) -> Dataset:
         guess = did_you_mean(name, names())
         raise UserError(f"There is no data set {name!r}.{guess} The sets are {', '.join(names())}.")
     published = PUBLISHED[name]
-    print(f"{name}: {published.credit}. {published.terms}", file=sys.stderr)
+    _log.info(f"{name}: {published.credit}. {published.terms}")
     paths = [path for download in published.downloads for path in fetch(name, download)]
     data = published.read(*paths)
     layouts = tuple(map(str, paths))  # how the files are laid out is no news to someone who only named the set

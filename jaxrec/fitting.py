@@ -1,7 +1,7 @@
 """`fit`: from a model's name and data to a fitted model."""
 
+import dataclasses
 import numbers
-import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,23 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from jaxrec.auto import selection
 from jaxrec.data.features import item_features
 from jaxrec.data.io.scanning import Scan, read_share
 from jaxrec.data.team import ALONE
 from jaxrec.distributed import placement, processes
 from jaxrec.errors import UserError
+from jaxrec.host import logs
 from jaxrec.host.files import PathLike
-from jaxrec.host.terminal import harmless
-from jaxrec.models import registry
-from jaxrec.models.config import Settings, configure
-from jaxrec.models.contract import Model, Trained
-from jaxrec.ops import metrics
+from jaxrec.models import ensemble, registry
+from jaxrec.models.config import configure
+from jaxrec.models.contract import Model
 from jaxrec.runtime import isolation
+from jaxrec.serving.choosing import Chooser
 from jaxrec.serving.fitted import Fitted
+from jaxrec.serving.reading import Reading
 from jaxrec.serving.scoring import Scorer
 from jaxrec.training import preparing
 from jaxrec.training.loop import Loop
-from jaxrec.training.trainer import Run, Trainer, first_choices, wants_validation
+from jaxrec.training.trainer import Outcome, Trainer
+
+_log = logs.logger(__name__)
 
 
 @isolation.isolated()
@@ -69,15 +73,11 @@ def fit(
         folder=checkpoint,
         progress=progress,
     )
-    rows, team = trainer.loop.data.size, trainer.loop.data.team
-    if progress:
-        share = f", of which this process holds {len(trainer.loop.data):,}" * (team.size > 1)
-        print(f"Fitting {trainer.model.name} for {trainer.task} on {rows:,} rows{share}.", file=sys.stderr)
-    validating = trainer.validating() if wants_validation(trainer.model, config, trainer.task) else None
-    trial = None if validating is None else validating.choose(config)._replace(params={})
-    del validating  # its rows and stages would otherwise stay in memory through the second run
-    run = trainer.run(first_choices(trainer.model, config)) if trial is None else trainer.run(trial.config, trial.stops)
-    fitted = finish(trainer, run, trial, started)
+    data = trainer.loop.data
+    share = f", of which this process holds {len(data):,}" * (data.team.size > 1)
+    trainer.loop.say(f"Fitting {trainer.model.name} for {trainer.task} on {data.size:,} rows{share}.")
+    is_auto = isinstance(config, ensemble.Config)
+    fitted = finish(trainer, selection.train(trainer, config, started) if is_auto else trainer.train(config), started)
     for path in trainer.checkpoints:
         path.unlink(missing_ok=True)
     return fitted
@@ -103,39 +103,33 @@ def make_trainer(
     data = read_share(data, processes.team_of(mesh) if model.shares_rows is not None else ALONE)
     for note in data.notes if unread and progress else ():
         if note not in data.warnings:  # loading has warned of those
-            print(harmless(note), file=sys.stderr)
+            _log.info(note)
     task = preparing.choose_task(model, data, task)
-    config = preparing.choose_config(model, task, preset, settings)
-    if model.shares_rows is not None and not model.shares_rows(Settings.of(config, task)):
+    config = model.configured(task, preset, **settings)
+    if model.shares_rows is not None and not model.shares_rows(model.settings(config, task)):
         data = data.whole()
-    reading, data = preparing.Reading.of(data), preparing.training_data(model, config, task, data)
+    reading, data = Reading.of(data), preparing.training_data(model, config, task, data)
     if offset := preparing.rating_offset(data, task):
         data = data.replace(rating=data.labels - offset)
     loop = Loop(model.name, data, int(seed), mesh, progress)
     if model.settle is not None:
-        config = configure(config, model.settle(Settings.of(config, task), loop.data))
+        config = configure(config, model.settle(model.settings(config, task), loop.data))
     return Trainer(model, task, loop, None if folder is None else Path(folder), reading, offset), config
 
 
-def finish(trainer: Trainer, run: Run, trial: Run | None, started: float) -> Fitted:
-    """The fitted model of `run`. `trial` is the run that chose its settings on validation rows, if there was one."""
-    report = {"stopped_at": run.stops, "curve": (trial or run).curve}
-    report["validation"] = {} if trial is None else {metrics.MAIN[trainer.task]: trial.value}
-    trained = Trained(trainer.model, Settings.of(run.config, trainer.task), run.params)
-    return package(trainer, trained, run.config, report, started)
-
-
-def package(trainer: Trainer, trained: Trained, config: Any, report: Mapping[str, Any], started: float) -> Fitted:
-    """`trained`, with the ids and history of the trainer's rows."""
-    model, data = trained.model, trainer.loop.data
-    folds_in = model.fold_in is not None
+def finish(trainer: Trainer, outcome: Outcome, started: float) -> Fitted:
+    """The trained model, with the ids and history of the trainer's rows."""
+    (trained, config, report, choices), data = outcome, trainer.loop.data
+    folds_in = trained.model.fold_in is not None
     scorer = Scorer.of(trained, data, for_fold_in=folds_in, offset=trainer.offset)
+    if choices is not None:
+        scorer = dataclasses.replace(scorer, chooser=Chooser.of(choices))
     return Fitted(
         scorer=scorer,
         config=config,
         user_ids=data.user_ids,
         item_ids=data.item_ids,
-        feature_names=item_features(data).names if model.explain is not None else (),
+        feature_names=item_features(data).names if trained.model.explain is not None else (),
         links=data.trust if folds_in else None,
         folded=np.zeros(0, np.int32),
         reading=trainer.reading,

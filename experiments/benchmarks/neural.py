@@ -23,12 +23,11 @@ def _epoch_of(name: str, data: Any, **settings: Any) -> Job:
     import jax
 
     from jaxrec.fitting import make_trainer
-    from jaxrec.models.config import Settings
     from jaxrec.training.trainer import first_choices, stages_of
 
     trainer, config = make_trainer(name, data, {"rank": _RANK, **settings})
     config = first_choices(trainer.model, config)
-    stage, fields = stages_of(trainer.model, config, trainer.task)[-1], Settings.of(config, trainer.task)
+    stage, fields = stages_of(trainer.model, config, trainer.task)[-1], trainer.model.settings(config, trainer.task)
     inputs, key = jax.device_put(stage.prepare(fields, trainer.loop.data, {})), jax.random.key(0)
     state, step = jax.jit(stage.init)(fields, inputs, key), jax.jit(stage.step)
     return Job(lambda: jax.block_until_ready(step(fields, inputs, state, key)))

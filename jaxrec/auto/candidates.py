@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.errors import UserError
-from jaxrec.evaluation import variants
-from jaxrec.evaluation.variants import Variant
+from jaxrec.models import variants
+from jaxrec.models.variants import Variant
 
 
 class Size(NamedTuple):

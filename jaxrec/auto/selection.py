@@ -1,33 +1,25 @@
 """How `auto` trains: it validates the candidates, weighs them, and refits those that count on every row."""
 
 import dataclasses
-import functools
 import itertools
-import sys
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrec import fitting
 from jaxrec.auto import blending, candidates
 from jaxrec.distributed import processes
 from jaxrec.errors import Diverged, UnsuitableData
-from jaxrec.evaluation.variants import Variant
-from jaxrec.host.terminal import harmless
 from jaxrec.models import ensemble
-from jaxrec.models.config import Settings, configure
+from jaxrec.models.config import configure
 from jaxrec.models.contract import Trained
+from jaxrec.models.variants import Variant
 from jaxrec.ops import metrics
-from jaxrec.runtime import isolation
-from jaxrec.serving.choosing import Choices, Chooser
-from jaxrec.serving.fitted import Fitted
+from jaxrec.serving.choosing import Choices
 from jaxrec.serving.scoring import Scorer
 from jaxrec.training import preparing
-from jaxrec.training.trainer import Run, Trainer, first_choices, wants_validation
+from jaxrec.training.trainer import Outcome, Run, Trainer, wants_validation
 
-_OPTIONS = ("seed", "task", "preset", "devices")
 # Of a prediction one deviation above the mean, against the spread of the scores at the top of a list.
 # Chosen on validation rows of three public sets.
 _PREDICTION_WEIGHT = 1.0
@@ -51,44 +43,21 @@ class _Selection(NamedTuple):
     notes: dict[str, str]
 
 
-@functools.wraps(fitting.fit)
-@isolation.isolated()
-def fit(model: Any, data: Any, **settings: Any) -> Fitted:
-    if model not in (ensemble.ENSEMBLE, ensemble.ENSEMBLE.name):
-        return fitting.fit(model, data, **settings)
-    started, options = time.perf_counter(), {name: settings.pop(name) for name in _OPTIONS if name in settings}
-    options |= {"folder": settings.pop("checkpoint", None), "progress": settings.pop("progress", True)}
-    if not isinstance(named := settings.get("models", ""), str):
-        settings["models"] = ",".join(map(str, named))
-    trainer, config = fitting.make_trainer(model, data, settings, **options)
-
-    def say(message: str) -> None:
-        if trainer.loop.progress:
-            print(harmless(message), file=sys.stderr)
-
-    say(f"Fitting auto for {trainer.task} on {len(trainer.loop.data):,} rows, within about {config.budget:g} s.")
-    plan, deadline = (
-        candidates.plan(trainer.loop.data, trainer.task, config.budget, config.models),
-        started + config.budget,
-    )
-    found = _select(trainer, plan, deadline, say)
-    validation = {} if np.isnan(found.value) else {metrics.MAIN[trainer.task]: found.value}
-    report = {"validation": validation, "stopped_at": {}, "curve": found.curve, "selection": found.notes}
-    chooser = None
+def train(trainer: Trainer, config: ensemble.Config, started: float) -> Outcome:
+    """The best blend for the trainer's task and, on ratings, another for what each user would choose."""
+    data, deadline = trainer.loop.data, started + config.budget
+    plan = candidates.plan(data, trainer.task, config.budget, config.models)
+    found, choices = _select(trainer, plan, deadline), None
+    notes = found.notes
     if trainer.task == "rating" and not config.models and (liked := _choices(trainer)) is not None:
-        say("Now the models of what each user would choose, for lists.")
-        lists = _select(liked, candidates.plan(liked.loop.data, "ranking", config.budget - plan.seconds), deadline, say)
-        report["selection"] = found.notes | {f"lists: {name}": note for name, note in lists.notes.items()}
-        mean, deviation = float(trainer.loop.data.labels.mean()), float(trainer.loop.data.labels.std()) or 1.0
-        chooser = Chooser.of(Choices(lists.trained, mean, deviation, _PREDICTION_WEIGHT / deviation))
-    fitted = fitting.package(trainer, found.trained, config, report, started)
-    for path in trainer.checkpoints:
-        path.unlink(missing_ok=True)
-    return (
-        fitted
-        if chooser is None
-        else dataclasses.replace(fitted, scorer=dataclasses.replace(fitted.scorer, chooser=chooser))
-    )
+        trainer.loop.say("Now the models of what each user would choose, for lists.")
+        lists = _select(liked, candidates.plan(liked.loop.data, "ranking", config.budget - plan.seconds), deadline)
+        notes = notes | {f"lists: {name}": note for name, note in lists.notes.items()}
+        mean, deviation = float(data.labels.mean()), float(data.labels.std()) or 1.0
+        choices = Choices(lists.trained, mean, deviation, _PREDICTION_WEIGHT / deviation)
+    validation = {} if np.isnan(found.value) else {metrics.MAIN[trainer.task]: found.value}
+    report = {"validation": validation, "stopped_at": {}, "curve": found.curve, "selection": notes}
+    return Outcome(found.trained, config, report, choices)
 
 
 def _choices(trainer: Trainer) -> Trainer | None:
@@ -101,16 +70,15 @@ def _choices(trainer: Trainer) -> Trainer | None:
     return dataclasses.replace(trainer, task="ranking", loop=dataclasses.replace(trainer.loop, data=liked))
 
 
-def _select(trainer: Trainer, plan: candidates.Plan, deadline: float, say: Callable[[str], None]) -> _Selection:
+def _select(trainer: Trainer, plan: candidates.Plan, deadline: float) -> _Selection:
     data, notes = trainer.loop.data, dict(plan.left_out)
-    entries, blend = _validate(trainer, plan.variants, deadline, notes, say)
+    entries, blend = _validate(trainer, plan.variants, deadline, notes)
     members, curve, counts = [], [], blend.weights > 0
     for entry in itertools.compress(entries, counts):
-        trial, model = entry.trial, entry.trainer.model
-        say(f"  {entry.label}: training on every row")
-        run = entry.trainer.run(*((trial.config, trial.stops) if trial else (first_choices(model, entry.config),)))
-        members.append(Trained(model, Settings.of(run.config, trainer.task), run.params))
-        curve += [point | {"stage": f"{entry.label}: {point['stage']}"} for point in (trial or run).curve]
+        trainer.loop.say(f"  {entry.label}: training on every row")
+        outcome = entry.trainer.refit(entry.config, entry.trial)
+        members.append(outcome.trained)
+        curve += [point | {"stage": f"{entry.label}: {point['stage']}"} for point in outcome.report["curve"]]
     parts = sorted(zip(blend.shares, (entry.label for entry in entries), strict=True), reverse=True)
     formula = " + ".join(f"{share:.2f} {label}" if share < 1 else label for share, label in parts if share > 0)
     error = data.labels.std() if np.isnan(blend.value) else blend.value
@@ -122,7 +90,7 @@ def _select(trainer: Trainer, plan: candidates.Plan, deadline: float, say: Calla
 
 
 def _validate(
-    trainer: Trainer, planned: list[Variant], deadline: float, notes: dict[str, str], say: Callable[[str], None]
+    trainer: Trainer, planned: list[Variant], deadline: float, notes: dict[str, str]
 ) -> tuple[list[_Entry], blending.Blend]:
     """The candidates that ran, and their blend. `notes` gets a line for each candidate."""
     task, held = trainer.task, trainer.validation_mask()
@@ -136,24 +104,24 @@ def _validate(
         try:
             entry = _enter(trainer, variant)
             needless = len(planned) == 1 and not wants_validation(variant.model, entry.config, task)
-            if needless or (judge := entry.trainer.validating(held)) is None:
+            if needless or (validator := entry.trainer.validating(held)) is None:
                 why = "it was the only model tried" if needless else "there are too few rows to compare models on"
                 return [entry], blending.Blend(np.ones(1), np.zeros(1), np.ones(1), np.nan, np.full(1, np.nan), why)
-            trial = judge.choose(entry.config)
+            trial = validator.choose(entry.config)
         except (UnsuitableData, Diverged) as error:
             notes[variant.label], failure = f"left out: {error}", error
         else:
             entries.append(entry._replace(trial=trial._replace(params={})))
-            scorers.append(judge.scorer(trial.config, trial.params))
+            scorers.append(validator.scorer(trial.config, trial.params))
             notes[variant.label] = _note(entries[-1], trial.value)
-        say(f"  {variant.label}: {notes[variant.label]}")
+        trainer.loop.say(f"  {variant.label}: {notes[variant.label]}")
     if not entries:
         assert failure is not None
         raise failure
     # A member's own validation rows lack the inputs that it does not use, and another member may need them.
-    judge = trainer.validating(held)
-    assert judge is not None and judge.held_out is not None
-    blend = (blending.of_lists if task == "ranking" else blending.of_predictions)(scorers, judge.held_out)
+    validator = trainer.validating(held)
+    assert validator is not None and validator.held_out is not None
+    blend = (blending.of_lists if task == "ranking" else blending.of_predictions)(scorers, validator.held_out)
     notes |= {entry.label: _note(entry, value) for entry, value in zip(entries, blend.alone, strict=True)}
     return entries, blend
 
@@ -170,6 +138,6 @@ def _enter(trainer: Trainer, variant: Variant) -> _Entry:
     config = variant.config(task)
     data = preparing.only_used(model, config, trainer.loop.data)
     if model.settle is not None:
-        config = configure(config, model.settle(Settings.of(config, task), data))
+        config = configure(config, model.settle(model.settings(config, task), data))
     loop = dataclasses.replace(trainer.loop, name=model.name, data=data)
     return _Entry(variant.label, dataclasses.replace(trainer, model=model, loop=loop), config)

@@ -172,6 +172,14 @@ class Dataset:
             digest = hashlib.blake2b(self.team.gather(np.frombuffer(digest.digest(), np.uint8)).data, digest_size=16)
         return digest.hexdigest()
 
+    def total(self, values: Any) -> Any:
+        """Over all the rows, a sum or an array of sums that was taken over this process's."""
+        return self.team.total(values)
+
+    def sum_by(self, index: np.ndarray, values: np.ndarray | None, length: int) -> np.ndarray:
+        """(length,): over all the rows, the sum of `values` (or the count) for each `index`, such as `data.user`."""
+        return self.total(np.bincount(index, values, length).astype(np.float64))
+
     def mean(self, values: np.ndarray) -> float:
         """Over the team's rows, of one value for each of this process's."""
         return float(self.team.total(values.sum(dtype=np.float64)) / self.size)

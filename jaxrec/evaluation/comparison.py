@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import sys
 import time
 import warnings
 from collections.abc import Iterable
@@ -21,14 +20,17 @@ from jaxrec.data.repeats import merged
 from jaxrec.distributed.placement import Devices
 from jaxrec.errors import Diverged, UnsuitableData, UserError
 from jaxrec.evaluation import provenance, resuming
+from jaxrec.evaluation.line_up import Models, line_up, rankers
 from jaxrec.evaluation.measuring import Fold, Protocol, check_count, liked_rating
 from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE
 from jaxrec.evaluation.results import Cell, Comparison
-from jaxrec.evaluation.variants import Models, Variant, line_up, rankers
+from jaxrec.host import logs
 from jaxrec.host.files import PathLike
-from jaxrec.host.terminal import harmless
+from jaxrec.models.variants import Variant
 from jaxrec.reports import report_files
 from jaxrec.runtime.isolation import isolated
+
+_log = logs.logger(__name__)
 
 
 @isolated()
@@ -187,7 +189,7 @@ class _Runner:
 
     def say(self, message: str) -> None:
         if self.progress:
-            print(harmless(message), file=sys.stderr)
+            _log.info(message)
 
     def cells(self, variant: Variant, folds: list[Fold], number: int, seed: int, tested: pd.Index) -> list[Cell]:
         """One fit, measured under the protocol of each of `folds`, which share their rows; or what was kept of that."""

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.evaluation.variants import Variant
+from jaxrec.models.variants import Variant
 from jaxrec.ops import cores
 from jaxrec.version import VERSION
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.evaluation import significance
+from jaxrec.evaluation.line_up import BASELINES
 from jaxrec.evaluation.measuring import Protocol
-from jaxrec.evaluation.variants import BASELINES
 from jaxrec.host.files import PathLike
 from jaxrec.ops.metrics import loss_of
 from jaxrec.reports import page, report_files, tables

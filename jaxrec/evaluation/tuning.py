@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,15 +19,16 @@ from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.evaluation import resuming
 from jaxrec.evaluation.measuring import check_count
 from jaxrec.fitting import finish, make_trainer
-from jaxrec.host import threads
+from jaxrec.host import logs, threads
 from jaxrec.host.files import PathLike
-from jaxrec.host.terminal import harmless
 from jaxrec.models.config import Range, configure
 from jaxrec.models.contract import Model
 from jaxrec.ops import metrics
 from jaxrec.runtime.isolation import isolated
 from jaxrec.serving.fitted import Fitted
 from jaxrec.training.trainer import Run, Trainer
+
+_log = logs.logger(__name__)
 
 Space = Mapping[str, Range | Sequence[Any]]
 
@@ -102,11 +102,9 @@ def tune(
     trainer, config = make_trainer(model, data, settings, seed=seed, task=task, preset=preset, devices=devices)
     name, metric = trainer.model.name, metrics.MAIN[trainer.task]
     space = _check_space(trainer.model, config, space, settings)
-    judges, runs, rows = _judges(trainer, folds), [], []
+    validators, runs, rows = _validators(trainer, folds), [], []
     if progress:
-        print(
-            harmless(f"Tuning {name} for {trainer.task}: {', '.join(space) or 'nothing to search'}."), file=sys.stderr
-        )
+        _log.info(f"Tuning {name} for {trainer.task}: {', '.join(space) or 'nothing to search'}.")
 
     with _quiet_optuna():
         study = _study(space, seed)
@@ -114,7 +112,7 @@ def tune(
             trial = study.ask(_distributions(space)) if number else None
             changes = {} if trial is None else {field: _decode(space[field], x) for field, x in trial.params.items()}
             try:
-                run, seconds = _attempt(judges, configure(config, changes), None if out is None else Path(out))
+                run, seconds = _attempt(validators, configure(config, changes), None if out is None else Path(out))
                 config = config if number else run.config  # what validation rows chose for the default stays chosen
                 runs.append(run)
                 outcome = {metric: run.value, "seconds": seconds, "error": ""}
@@ -132,7 +130,7 @@ def tune(
         metric,
         best.value,
         pd.DataFrame(rows),
-        lambda: finish(trainer, trainer.run(best.config, best.stops), best, started),
+        lambda: finish(trainer, trainer.refit(config, best), started),
     )
 
 
@@ -150,34 +148,37 @@ def _check_space(model: Model, config: Any, space: Space | None, fixed: Mapping[
     return space
 
 
-def _judges(trainer: Trainer, folds: int | None) -> list[Trainer]:
+def _validators(trainer: Trainer, folds: int | None) -> list[Trainer]:
     masks: list[Any] = [None]
     if folds is not None:
         fold = draw(trainer.loop.data, "tuning", trainer.loop.seed, trainer.task) % np.uint64(
             check_count("folds", folds, 2)
         )
         masks = [fold == number for number in range(min(folds, trainer.loop.data.size))]
-    judges = [judge for mask in masks if (judge := trainer.validating(mask)) is not None]
-    if len(judges) < len(masks):
+    validators = [validator for mask in masks if (validator := trainer.validating(mask)) is not None]
+    if len(validators) < len(masks):
         raise UnsuitableData(f"{trainer.loop.data.size:,} rows are too few to tune on. Use the default settings.")
-    return judges
+    return validators
 
 
-def _attempt(judges: list[Trainer], config: Any, folder: Path | None) -> tuple[Run, float]:
-    """One config's run, without its params, and its seconds. The first judge settles any open choice."""
-    first = judges[0]
+def _attempt(validators: list[Trainer], config: Any, folder: Path | None) -> tuple[Run, float]:
+    """One config's run, without its params, and its seconds. The first validator settles any open choice."""
+    first = validators[0]
 
     def work(scratch: Path | None) -> resuming.Record:
         started = time.perf_counter()
-        for judge in judges:
-            judge.folder = scratch
+        for validator in validators:
+            validator.folder = scratch
         run = first.choose(config)
-        runs = [run, *(judge.run(run.config) for judge in judges[1:])]
+        runs = [run, *(validator.run(run.config) for validator in validators[1:])]
         stops = {stage: round(np.mean([each.stops[stage] for each in runs])) for stage in run.stops}
         facts = {"config": dataclasses.asdict(run.config), "stops": stops, "curve": run.curve}
         return facts | {"value": np.mean([each.value for each in runs]), "seconds": time.perf_counter() - started}, {}
 
-    rows = folder and [(judge.loop.data.fingerprint, judge.held_out and judge.held_out.fingerprint) for judge in judges]
+    rows = folder and [
+        (validator.loop.data.fingerprint, validator.held_out and validator.held_out.fingerprint)
+        for validator in validators
+    ]
     facts, _ = resuming.remembered(folder, (rows, first.model, first.task, first.loop.seed, config), work)
     return Run(configure(config, facts["config"]), {}, facts["stops"], facts["curve"], facts["value"]), facts["seconds"]
 

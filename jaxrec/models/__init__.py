@@ -1,6 +1,7 @@
-"""One file a model. This namespace holds what writing your own takes."""
+"""The five papers, each one module, and the other models by family. This namespace holds what your own takes."""
 
 from jaxrec.models.config import Range, bounded
-from jaxrec.models.contract import Model, Newcomers, Query, Stage
+from jaxrec.models.contract import Model, Newcomers, Query, Refit, Sizes, Stage
+from jaxrec.models.registry import get
 
-__all__ = ["Model", "Newcomers", "Query", "Range", "Stage", "bounded"]
+__all__ = ["Model", "Newcomers", "Query", "Range", "Refit", "Sizes", "Stage", "bounded", "get"]

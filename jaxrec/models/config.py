@@ -29,7 +29,7 @@ class Range(NamedTuple):
 
 
 class Unimodal(tuple):
-    """Choices with one best value: validation climbs from the first, then descends, only while the score improves."""
+    """Choices with a single peak: validation climbs from the first, then descends, only while the score improves."""
 
 
 def bounded(default: Any, low: float = 0, high: float = math.inf) -> Any:
@@ -78,6 +78,8 @@ def _convert(value: Any, kind: Any, bounds: tuple[float, float]) -> Any:
         if word not in _WORDS and value not in (True, False):
             raise ValueError("true or false")
         return _WORDS[word] if word else bool(value)
+    if kind is str and isinstance(value, list | tuple):
+        return ",".join(map(str, value))
     return _number(value, kind, *bounds) if kind in (int, float) else value
 
 
@@ -97,7 +99,7 @@ def _number(value: Any, kind: type, low: float, high: float) -> Any:
 
 @jax.tree_util.register_pytree_node_class
 class Settings:
-    """What a model's functions get as `config`: its fields as attributes, and `task`.
+    """What a model's functions get as `config`: its fields as attributes, `task`, and the model's `parts`.
 
     Under `jit`, floats and counts of epochs are traced, so a new penalty does not recompile. The rest are static.
     """
@@ -107,22 +109,22 @@ class Settings:
         vars(self).update(static, **traced)
 
     @classmethod
-    def of(cls, config: Any, task: str, only: Iterable[str] | None = None) -> "Settings":
+    def of(cls, config: Any, task: str, only: Iterable[str] | None = None, parts: Any = None) -> "Settings":
         names = [field.name for field in dataclasses.fields(config)] if only is None else only
         values = {name: getattr(config, name) for name in names if name != "patience"}
         traced = {name: value for name, value in values.items() if isinstance(value, float) or name.endswith("epochs")}
         static = tuple((name, value) for name, value in values.items() if name not in traced)
-        return cls((*static, ("task", task)), traced)
+        return cls((*static, ("task", task), ("parts", parts)), traced)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{name!r} is not a config field, or is missing from this stage's `reads`")
 
     def to_dict(self) -> dict[str, Any]:
         """The config's fields, less `patience`, which only training reads."""
-        return {name: value for name, value in self._static if name != "task"} | self._traced
+        return {name: value for name, value in self._static if name not in ("task", "parts")} | self._traced
 
     def __repr__(self) -> str:
-        return f"Settings({dict(self._static) | self._traced})"
+        return f"Settings({self.task}, {self.to_dict()})"
 
     def tree_flatten(self) -> tuple[tuple[dict[str, Any]], tuple[tuple[str, Any], ...]]:
         return (self._traced,), self._static

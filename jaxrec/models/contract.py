@@ -15,20 +15,56 @@ have a meaning:
 
 import dataclasses
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from jaxrec.data.dataset import Dataset, Links
-from jaxrec.data.features import ContextCoder
-from jaxrec.models.config import Range, Settings
+from jaxrec.data.dataset import Dataset, Links, slots
+from jaxrec.data.features import ContextCoder, item_features
+from jaxrec.errors import UserError
+from jaxrec.models.config import Range, Settings, configure, suggest
 
 Params = dict[str, Any]
 Info = dict[str, jax.Array]
 TASKS = ("rating", "click", "ranking")
+# The inputs that a model may use, and the field of `Dataset` that holds each.
+INPUTS = {"trust": "trust", "reviews": "review", "items": "items", "context": "context", "timestamps": "timestamp"}
 NO_DAY = np.iinfo(np.int32).min
+
+
+class Sizes(NamedTuple):
+    """How many rows `init` gives each table: one for each id or value, and a few spare, the last for unknown ones."""
+
+    users: int
+    items: int
+    attributes: int = 0
+    context: int = 0
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Sizes":
+        attributes, context = len(item_features(data).names), ContextCoder.fit(data).size
+        return cls(data.user_slots, data.item_slots, attributes and slots(attributes), context and slots(context))
+
+
+class Parts(NamedTuple):
+    """The functions of a model that a variant may swap; None for those that it lacks. Its stages and scoring functions
+    find them in `config.parts`.
+
+    Attributes:
+        init: `(key, config, sizes) -> params`.
+        score: `(params, config, batch) -> scores`.
+        loss: `(params, config, batch, key) -> scalar`: the whole objective, penalties included.
+        optimizer: `(config) -> optax.GradientTransformation`.
+        confidence: each rating's weight in the loss, with the arguments that the model's own takes.
+    """
+
+    init: Callable[..., Any] | None = None
+    score: Callable[..., Any] | None = None
+    loss: Callable[..., Any] | None = None
+    optimizer: Callable[..., Any] | None = None
+    confidence: Callable[..., Any] | None = None
 
 
 class Query(NamedTuple):
@@ -79,6 +115,22 @@ class Newcomers(NamedTuple):
     links: Links
 
 
+class Refit(NamedTuple):
+    """What `fold_in` gives where it changes more than users' own rows.
+
+    Attributes:
+        users: new rows for entries of `params["users"]`.
+        shared: replacements for other arrays, nested as in `params`.
+    """
+
+    users: Mapping[str, Any]
+    shared: Params
+
+    @classmethod
+    def of(cls, found: "Mapping[str, Any] | Refit") -> "Refit":
+        return found if isinstance(found, Refit) else cls(found, {})
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stage:
     """One part of training. With only `prepare`, it is a closed-form step whose result is what `prepare` returns.
@@ -119,7 +171,7 @@ def normal_half_width(config: Any, params: Any, share: float) -> float:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """A recommender. A variant is `dataclasses.replace` of another with a new name and config.
+    """A recommender. It needs only the first six fields; `variant` or `dataclasses.replace` makes another from it.
 
     Attributes:
         name: what `fit` and `--model` call it.
@@ -132,17 +184,19 @@ class Model:
         vectors: `(config, params) -> (base, users, items)`, jitted, where the score is exactly `base[u] + users[u] ·
             items[i]`. It stands in for `score_items`, and lets top-k skip items too short to make a list.
         fold_in: `(config, params, newcomers) -> dict`: new rows for entries of `params["users"]`, on the host.
-            Under the key "shared" it may also give replacements for other arrays of `params`.
+            To change other arrays too, it gives a `Refit`.
         item_similarity: `(config, params, item) -> (item_slots,)`, on the host, for a model with no item factors.
             It serves `model.similar_items`, which leaves out items at 0.
         deviation: `(config, params, query) -> (n,)`, jitted: the predictive standard deviation.
-        half_width: `(config, params, share) -> float`, on the host: how many deviations either side of a prediction hold
-            that share of the labels. The default is the normal distribution's.
+        half_width: `(config, params, share) -> float`, on the host: how many deviations either side of a prediction
+            hold that share of the labels. The default is the normal distribution's.
         explain: `(config, params, user, item) -> {part: (kind, indices, weights)}`, on the host, where `kind` is
             "user", "item", or a tuple of the model's own feature names, which those of `item_features` follow.
         describe: `(config, params) -> dict` of what the fit learnt that a user should know, such as a part's weight.
         uses: which of "trust", "reviews", "items", "context" and "timestamps" it is given.
-        needs: those of `uses` that it is refused without, unless a config field such as `trust_weight` is 0.
+        needs: those of `uses` that it is refused without.
+        switches: for any of `needs`, the config field that does without it when 0, as `{"trust": "trust_weight"}`.
+        parts: the functions that `variant` can swap.
         presets: named sets of changes to `config`, such as "paper".
         task_defaults: changes to `config` for a task, applied before a preset.
         settle: `(config, data) -> changes`, on the host before training: the settings that the data itself decides,
@@ -151,7 +205,7 @@ class Model:
             starting point, and is used where there are too few rows to validate. A `Unimodal` tries fewer of them.
         space: what `tune` searches: a `Range` or a sequence of values for each field.
         shares_rows: `(config) -> whether` its stages can work from one process's share of the rows, through
-            `data.team`. Without it, every process is given all the rows.
+            the sums and counts of `data`. Without it, every process is given all the rows.
     """
 
     name: str
@@ -162,7 +216,7 @@ class Model:
     score_pairs: Callable[[Settings, Params, Query], jax.Array]
     score_items: Callable[[Settings, Params, Query], jax.Array] | None = None
     vectors: Callable[[Settings, Params], tuple[jax.Array, jax.Array, jax.Array]] | None = None
-    fold_in: Callable[[Settings, Params, Newcomers], Mapping[str, Any]] | None = None
+    fold_in: Callable[[Settings, Params, Newcomers], Mapping[str, Any] | Refit] | None = None
     item_similarity: Callable[[Settings, Params, int], np.ndarray] | None = None
     deviation: Callable[[Settings, Params, Query], jax.Array] | None = None
     half_width: Callable[[Settings, Params, float], float] | None = None
@@ -176,6 +230,50 @@ class Model:
     choices: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     space: Mapping[str, Range | Sequence[Any]] = dataclasses.field(default_factory=dict)
     shares_rows: Callable[[Settings], bool] | None = None
+    switches: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    parts: Parts = Parts()
+
+    def variant(self, name: str, **changes: Any) -> Self:
+        """This model under another name, with some of its `parts` swapped or its default settings changed.
+
+        Example:
+            >>> import optax
+            >>> model = jaxrec.models.get("cfm").variant("cfm-lion", optimizer=lambda config: optax.lion(1e-3), rank=8)
+            >>> model.name, model.config.rank
+            ('cfm-lion', 8)
+        """
+        swapped = {key: value for key, value in changes.items() if callable(value)}
+        own = [key for key, part in self.parts._asdict().items() if part is not None]
+        for key in swapped.keys() - own:
+            raise UserError(f"{self.name} has no function {key!r} to swap. {suggest(key, own)}")
+        settings = {key: value for key, value in changes.items() if key not in swapped}
+        # A task's own value of a setting would otherwise undo the change.
+        task_defaults = {
+            task: {key: value for key, value in defaults.items() if key not in settings}
+            for task, defaults in self.task_defaults.items()
+        }
+        parts, config = self.parts._replace(**swapped), configure(self.config, settings)
+        return dataclasses.replace(self, name=name, parts=parts, config=config, task_defaults=task_defaults)
+
+    def configured(self, task: str | None = None, preset: str | None = None, **changes: Any) -> Any:
+        """The config for a task (by default, the first), then a preset, then `changes`.
+
+        Example:
+            >>> jaxrec.models.get("nn-mf-tr").configured(preset="paper", rank=10).epochs
+            5
+        """
+        if preset not in (None, "default", *self.presets):
+            choices = suggest(str(preset), ["default", *self.presets])
+            raise UserError(f"{self.name} has no preset {preset!r}. {choices}")
+        layers = {**self.task_defaults.get(task or self.tasks[0], {}), **self.presets.get(preset or "default", {})}
+        try:
+            return configure(self.config, layers | changes)
+        except UserError as error:
+            raise UserError(f"{self.name}: {error}") from None
+
+    def settings(self, config: Any, task: str, only: Iterable[str] | None = None) -> Settings:
+        """What this model's stages and scoring functions get as `config`."""
+        return Settings.of(config, task, only, self.parts)
 
 
 class Trained(NamedTuple):

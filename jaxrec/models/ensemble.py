@@ -18,7 +18,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.errors import UserError
 from jaxrec.models.common.item_scores import item_scorer
 from jaxrec.models.config import Settings, bounded
-from jaxrec.models.contract import TASKS, Model, Newcomers, Params, Query, Trained, normal_half_width
+from jaxrec.models.contract import TASKS, Model, Newcomers, Params, Query, Refit, Trained, normal_half_width
 
 _TIE_BREAK = 1e-5
 
@@ -87,15 +87,14 @@ def _half_width(config: Any, params: Params, share: float) -> float:
     return normal_half_width(config, params, share)
 
 
-def _fold_in(config: Any, params: Params, newcomers: Newcomers) -> dict[str, Any]:
+def _fold_in(config: Any, params: Params, newcomers: Newcomers) -> Refit:
     rows: dict[str, Any] = {"rows": np.bincount(newcomers.owner, minlength=len(newcomers.users))}
     shared = {}
     for n, (model, settings, own) in enumerate(members_of(config, params)):
         if model.fold_in is None:
             raise UserError(f"auto chose {model.name}, which cannot fold users in. Train it again with their rows.")
-        rows[str(n)] = dict(model.fold_in(settings, own, newcomers))
-        shared[str(n)] = rows[str(n)].pop("shared", {})
-    return rows | {"shared": {"members": shared}}
+        rows[str(n)], shared[str(n)] = Refit.of(model.fold_in(settings, own, newcomers))
+    return Refit(rows, {"members": shared})
 
 
 @dataclasses.dataclass(frozen=True)

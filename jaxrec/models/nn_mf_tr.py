@@ -168,6 +168,7 @@ NN_MF_TR = Model(
     fold_in=_fold_in,
     uses=("trust",),
     needs=("trust",),
+    switches={"trust": "trust_weight"},
     shares_rows=always,
     presets={
         "paper": {

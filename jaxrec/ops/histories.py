@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
-from jaxrec.data.dataset import round_up
+from jaxrec.data.dataset import Dataset, round_up
 from jaxrec.data.team import ALONE, Team
 from jaxrec.ops import cores, noise
 from jaxrec.ops.spread import spread
@@ -47,6 +47,11 @@ class Histories(NamedTuple):
         sums = matrix.data if values is None else sparse.csr_array((regroup(values), (row, column)), shape).data
         matrix.data = sums / matrix.data
         return cls.of_sparse(matrix, team)
+
+    @classmethod
+    def by_user(cls, data: Dataset, values: np.ndarray | None = None) -> Self:
+        """Each user's items in `data`, with one of `values` for each row."""
+        return cls.of(data.user, data.item, data.user_slots, values, data.team)
 
     @classmethod
     def of_sparse(cls, matrix: sparse.csr_array, team: Team = ALONE) -> Self:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
-from jaxrec.data.dataset import round_up
+from jaxrec.data.dataset import Dataset, round_up
 from jaxrec.data.team import Team
 from jaxrec.errors import UserError
 from jaxrec.ops.sharding import AXIS, by_batch, device_count
@@ -62,6 +62,11 @@ def spread(team: Team, rows: np.ndarray, spare: int = 0) -> Any:
         return padded(shape[0])
     longest = round_up(int(counts.max()), steps=16)
     return Spread(padded(longest + -longest % device_count()), (np.cumsum(counts) - counts).astype(np.int32), shape)
+
+
+def column(data: Dataset, values: np.ndarray) -> Any:
+    """One value for each row of `data`, as an array that a step reads by an array of indices."""
+    return spread(data.team, values)
 
 
 def pieces(team: Team, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

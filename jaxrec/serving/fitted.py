@@ -23,9 +23,9 @@ from jaxrec.runtime import isolation
 from jaxrec.serving import folding, lookup, requests, saving, similarity
 from jaxrec.serving.history import Exclusions
 from jaxrec.serving.listing import Lists
+from jaxrec.serving.reading import Reading
 from jaxrec.serving.requests import NamedItems
 from jaxrec.serving.scoring import Scorer, each_pair
-from jaxrec.training.preparing import Reading
 
 _ROWS_IN_A_PAGE = 1 << 20
 
@@ -116,9 +116,8 @@ class Fitted:
         table["basis"] = self._basis(query.user, query.item, scorer.strangers(query.user))
         if scorer.model.deviation is not None and self.task != "ranking":
             table["deviation"] = each_pair(scorer.model.deviation, scorer.config, scorer.params, query).astype(float)
-            margin = table["deviation"] * (scorer.model.half_width or normal_half_width)(
-                scorer.config, scorer.params, interval
-            )
+            half_width = (scorer.model.half_width or normal_half_width)(scorer.config, scorer.params, interval)
+            margin = half_width * table["deviation"]
             table["lower"], table["upper"] = scorer.clip(prediction - margin), scorer.clip(prediction + margin)
         return pd.DataFrame(table)
 

@@ -13,7 +13,7 @@ from jaxrec.data.dataset import Dataset, Links, slots
 from jaxrec.data.filters import dislikes
 from jaxrec.data.repeats import latest, pair_keys, row_keys
 from jaxrec.errors import UserError
-from jaxrec.models.contract import Newcomers, Params, Query, Trained
+from jaxrec.models.contract import Newcomers, Params, Query, Refit, Trained
 from jaxrec.serving import lookup
 from jaxrec.serving.choosing import Chooser
 from jaxrec.serving.history import History
@@ -88,8 +88,7 @@ def _refitted(trained: Trained, newcomers: Newcomers, before: int, after: int) -
     assert trained.model.fold_in is not None
     params = jax.tree.map(np.asarray, trained.params)
     params["users"] = jax.tree.map(lambda table: _grow(table, before, after), params["users"])
-    found = dict(trained.model.fold_in(trained.config, params, newcomers))
-    shared = found.pop("shared", {})
+    found, shared = Refit.of(trained.model.fold_in(trained.config, params, newcomers))
     _write_rows(params["users"], newcomers.users, found)
     return _updated(trained.params, jax.device_put(shared | {"users": params["users"]}))
 

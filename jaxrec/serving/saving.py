@@ -13,15 +13,15 @@ from jaxrec.data.features import ContextCoder
 from jaxrec.errors import UserError
 from jaxrec.host.files import PathLike
 from jaxrec.models import choice, ensemble, registry
-from jaxrec.models.config import Settings, configure
+from jaxrec.models.config import configure
 from jaxrec.models.contract import Trained
 from jaxrec.runtime import isolation, own_code, storage
 from jaxrec.serving import migrations
 from jaxrec.serving.choosing import Choices, Chooser
 from jaxrec.serving.history import History
 from jaxrec.serving.listing import Columns
+from jaxrec.serving.reading import Reading
 from jaxrec.serving.scoring import Scorer
-from jaxrec.training.preparing import Reading
 
 
 def save(
@@ -82,7 +82,7 @@ def _trained(about: Mapping[str, Any], task: str, params: Any) -> Trained:
         return Trained(ensemble.ENSEMBLE, ensemble.Members(models, settings), params)
     name = about["model"]
     model = choice.ESTIMATE if name == choice.ESTIMATE.name else own_code.current(registry.get(name))
-    return Trained(model, Settings.of(configure(model.config, about.get("config", {})), task), params)
+    return Trained(model, model.settings(configure(model.config, about.get("config", {})), task), params)
 
 
 def restore(path: PathLike) -> dict[str, Any]:

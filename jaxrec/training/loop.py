@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from jaxrec.data.dataset import Dataset
 from jaxrec.distributed import placement
 from jaxrec.errors import Diverged
-from jaxrec.host import memory
+from jaxrec.host import logs, memory
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Stage
 from jaxrec.ops import cores, noise
@@ -25,6 +25,7 @@ from jaxrec.runtime import isolation
 from jaxrec.training.checkpoints import Checkpoint, Progress
 
 _EXPLODED = 1e15
+_log = logs.logger(__name__)
 
 
 class Watch(NamedTuple):
@@ -79,6 +80,10 @@ class Loop:
     seed: int
     mesh: Mesh | None = None
     progress: bool = False
+
+    def say(self, message: str) -> None:
+        if self.progress:
+            _log.info(message)
 
     @isolation.isolated()  # so that running out of memory refuses this model alone
     def run(

@@ -1,17 +1,14 @@
 """From what a user asks for to a checked model, task, config and training set."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.filters import dislikes, rule_out
 from jaxrec.data.repeats import merged
 from jaxrec.errors import UnsuitableData, UserError
-from jaxrec.models.config import configure, suggest
-from jaxrec.models.contract import TASKS, Model
+from jaxrec.models.config import suggest
+from jaxrec.models.contract import INPUTS, TASKS, Model
 
-INPUTS = {"trust": "trust", "reviews": "review", "items": "items", "context": "context", "timestamps": "timestamp"}
 _FAR = 4  # from 0, in widths of the rating scale
 _HOW_TO_GIVE = {
     "trust": "trust links. Give them with trust= or --trust",
@@ -20,23 +17,6 @@ _HOW_TO_GIVE = {
     "context": "context. Name its columns with context= or --context",
     "timestamps": "times. Give them in a column named timestamp",
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """What a fitted model remembers of its training table, so that it reads later ones alike.
-
-    Attributes:
-        context: the columns that tell one row of a pair from another, used or not. None if the file does not say.
-    """
-
-    threshold: float | None = None
-    time_unit: str | None = None
-    context: Sequence[str] | None = None
-
-    @classmethod
-    def of(cls, data: Dataset) -> "Reading":
-        return cls(data.threshold, data.time_unit, [] if data.context is None else list(data.context))
 
 
 def choose_task(model: Model, data: Dataset, task: str | None) -> str:
@@ -54,16 +34,6 @@ def choose_task(model: Model, data: Dataset, task: str | None) -> str:
         lack = "has no ratings" if data.rating is None else "has the same rating in every row"
         raise UnsuitableData(f"{model.name} predicts ratings, and {data.name} {lack}. Use a ranking model.")
     return chosen
-
-
-def choose_config(model: Model, task: str, preset: str | None, changes: Mapping[str, Any]) -> Any:
-    if preset not in (None, "default", *model.presets):
-        raise UserError(f"{model.name} has no preset {preset!r}. {suggest(str(preset), ['default', *model.presets])}")
-    layers = {**model.task_defaults.get(task, {}), **model.presets.get(preset or "default", {}), **changes}
-    try:
-        return configure(model.config, layers)
-    except UserError as error:
-        raise UserError(f"{model.name}: {error}") from None
 
 
 def training_data(model: Model, config: Any, task: str, data: Dataset) -> Dataset:
@@ -92,7 +62,7 @@ def rating_offset(data: Dataset, task: str) -> float:
 def only_used(model: Model, config: Any, data: Dataset) -> Dataset:
     """`data` without the inputs that the model does not use. Refuses data that lacks a need."""
     for need in model.needs:
-        if getattr(config, f"{need}_weight", None) != 0:
+        if need not in model.switches or getattr(config, model.switches[need]) != 0:
             _require(model, need, data)
     return data.replace(**{field: None for name, field in INPUTS.items() if name not in model.uses})
 

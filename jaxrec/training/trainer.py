@@ -12,15 +12,16 @@ import numpy as np
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.splits import holdout_mask
 from jaxrec.errors import Diverged, UserError
-from jaxrec.models.config import Settings, Unimodal, configure
+from jaxrec.models.config import Unimodal, configure
 from jaxrec.models.contract import Model, Params, Query, Stage, Trained
 from jaxrec.ops import metrics
 from jaxrec.runtime import own_code
 from jaxrec.serving import held_out
+from jaxrec.serving.choosing import Choices
+from jaxrec.serving.reading import Reading
 from jaxrec.serving.scoring import Scorer
 from jaxrec.training.checkpoints import Checkpoint
 from jaxrec.training.loop import Loop, StageResult, Watch
-from jaxrec.training.preparing import Reading
 
 _VALIDATION_SHARE = 0.1
 _FEWEST_VALIDATION_ROWS = 30
@@ -47,10 +48,19 @@ class Run(NamedTuple):
     value: float
 
 
+class Outcome(NamedTuple):
+    """What training ends with. `choices` are for the lists of a model of ratings that trained its own."""
+
+    trained: Trained
+    config: Any
+    report: dict[str, Any]
+    choices: Choices | None = None
+
+
 def stages_of(model: Model, config: Any, task: str) -> list[Stage]:
     if not model.stages:
         raise UserError(f"{model.name} chooses its own models and settings, so there is nothing to tune.")
-    return list(model.stages(Settings.of(config, task)) if callable(model.stages) else model.stages)
+    return list(model.stages(model.settings(config, task)) if callable(model.stages) else model.stages)
 
 
 def open_choices(model: Model, config: Any) -> dict[str, Any]:
@@ -100,6 +110,20 @@ class Trainer:
     def __post_init__(self) -> None:
         self.model = own_code.current(self.model)
 
+    def train(self, config: Any) -> Outcome:
+        """Lets validation rows make any open choice, and then trains on every row."""
+        validator = self.validating() if wants_validation(self.model, config, self.task) else None
+        trial = None if validator is None else validator.choose(config)._replace(params={})
+        del validator  # its rows and stages would otherwise stay in memory through the second run
+        return self.refit(config, trial)
+
+    def refit(self, config: Any, trial: Run | None) -> Outcome:
+        """Trains on every row, with the settings and stops of the `trial` on validation rows if there was one."""
+        run = self.run(first_choices(self.model, config)) if trial is None else self.run(trial.config, trial.stops)
+        validation = {} if trial is None else {metrics.MAIN[self.task]: trial.value}
+        report = {"validation": validation, "stopped_at": run.stops, "curve": (trial or run).curve}
+        return Outcome(Trained(self.model, self.model.settings(run.config, self.task), run.params), run.config, report)
+
     def validation_mask(self) -> np.ndarray:
         share = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / self.loop.data.size)
         return holdout_mask(self.loop.data, share, self.loop.seed, self.task)
@@ -134,7 +158,7 @@ class Trainer:
         curve: list[dict[str, Any]] = []
         identity, stops = f"{self.model.name} {self.loop.seed}", dict(stops or {})
         for stage in stages_of(self.model, config, self.task):
-            settings, watch = Settings.of(config, self.task, stage.reads), None
+            settings, watch = self.model.settings(config, self.task, stage.reads), None
             if stage.stops_early and config.patience and self.held_out is not None:
                 watch = Watch(functools.partial(self._value_and_loss, config), config.patience)
             identity += f" | {stage.name} {settings} {stops.get(stage.name)} {watch and watch.patience}"
@@ -154,7 +178,9 @@ class Trainer:
         return metrics.loss_of(metrics.MAIN[self.task], value)
 
     def scorer(self, config: Any, params: Params) -> Scorer:
-        return dataclasses.replace(self._blank, config=Settings.of(config, self.task), params=jax.device_put(params))
+        return dataclasses.replace(
+            self._blank, config=self.model.settings(config, self.task), params=jax.device_put(params)
+        )
 
     def _measure(self, config: Any, params: Params, rows: Dataset) -> float:
         """The task's main metric."""
@@ -165,7 +191,7 @@ class Trainer:
 
     @functools.cached_property
     def _blank(self) -> Scorer:
-        return Scorer.of(Trained(self.model, Settings.of(self.model.config, self.task), {}), self.loop.data)
+        return Scorer.of(Trained(self.model, self.model.settings(self.model.config, self.task), {}), self.loop.data)
 
     @functools.cached_property
     def _watched(self) -> Dataset:

@@ -4,9 +4,9 @@ import pytest
 
 import jaxrec
 from jaxrec.evaluation import negatives
+from jaxrec.evaluation.line_up import line_up
 from jaxrec.evaluation.measuring import Fold, Protocol
 from jaxrec.evaluation.significance import paired_tests
-from jaxrec.evaluation.variants import line_up
 
 
 def test_each_cell_is_what_fit_and_evaluate_give(tiny, own):

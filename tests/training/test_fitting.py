@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxrec
+from jaxrec.runtime import isolation
 from jaxrec.training import checkpoints, loop
 
 
@@ -30,13 +31,13 @@ def test_compiled_code_is_unloaded_before_memory_maps_run_out(tiny, monkeypatch)
         return Path("/proc/self/maps").read_text().count("\n")
 
     jaxrec.fit("als", tiny)
-    monkeypatch.setattr(runtime, "MOST_MAPS", (before := maps()) - 50)
+    monkeypatch.setattr(isolation, "MOST_MAPS", (before := maps()) - 50)
     jaxrec.fit("mean", tiny)
     assert maps() < before - 100
 
 
 def test_a_new_float_or_epoch_count_does_not_recompile(outside, tiny, monkeypatch):
-    monkeypatch.setattr(runtime, "make_room_for_code", lambda: None)
+    monkeypatch.setattr(isolation, "make_room_for_code", lambda: None)
     jaxrec.fit("outside", tiny, learning_rate=0.3, epochs=3)
     jaxrec.fit("outside", tiny, learning_rate=1, epochs=4, seed=5)
     assert len(outside.traced) == 1

@@ -21,7 +21,9 @@ def test_a_format_1_file_gives_the_results_that_it_gave_when_saved(name):
     model, expected = jaxrec.restore(FOLDER / f"{name}.jaxrec"), pd.read_csv(FOLDER / f"{name}.csv")
     np.testing.assert_allclose(model.predict(expected).prediction, expected.prediction, rtol=1e-3, atol=1e-3)
     listed = expected.dropna(subset="rank")
-    np.testing.assert_allclose(model.recommend(listed.user, top=5).score, listed.prediction, rtol=1e-3, atol=1e-3)
+    lists = model.recommend(listed.user, top=5, order="choice" if model.task == "ranking" else "rating")
+    np.testing.assert_allclose(lists.score, listed.prediction, rtol=1e-3, atol=1e-3)
+    assert len(model.recommend(listed.user, top=5)) == 5
     if registry.get(name).fold_in is not None:
         grown = model.with_users(listed.assign(user="newcomer", rating=4))
         assert set(grown.recommend("newcomer", top=5).basis) == {"fold-in"}
@@ -32,7 +34,8 @@ if __name__ == "__main__":
     for name in registry.BUILT_IN:
         if not (FOLDER / f"{name}.jaxrec").exists():
             model = fitted(name)
-            listed = model.recommend(pairs.user[0], top=5).rename(columns={"score": "prediction"})
+            listed = model.recommend(pairs.user[0], top=5, order="choice" if model.task == "ranking" else "rating")
+            listed = listed.assign(prediction=listed.score)
             rows = pd.concat([model.predict(pairs), listed])[["user", "item", "prediction", "rank"]]
             rows.to_csv(FOLDER / f"{name}.csv", index=False, float_format="%.6g")
             model.save(FOLDER / f"{name}.jaxrec")

@@ -17,7 +17,6 @@ from jaxrec.data.io.scanning import read_share
 from jaxrec.fitting import make_trainer
 from jaxrec.models import registry
 from jaxrec.models.common import factors
-from jaxrec.models.config import Settings
 from jaxrec.ops import rows as layouts
 from jaxrec.ops.spread import Spread, spread
 from jaxrec.serving.history import History
@@ -223,10 +222,10 @@ def test_a_model_prepares_from_shares_what_it_does_from_all_the_rows(tiny, monke
     monkeypatch.setattr(layouts, "lane_count", lambda entries: 4)
     settings = dict(settings)
     trainer, config = make_trainer(name, tiny, settings, task=settings.pop("task", None))
-    assert trainer.model.shares_rows(Settings.of(config, trainer.task))
+    assert trainer.model.shares_rows(trainer.model.settings(config, trainer.task))
     data, stages, earlier = trainer.loop.data, stages_of(trainer.model, config, trainer.task), {}
     for stage in stages:
-        settings = Settings.of(config, trainer.task, stage.reads)
+        settings = trainer.model.settings(config, trainer.task, stage.reads)
         shares = between(4, lambda team, s=stage, c=settings: s.prepare(c, thirds_and_nothing(data, team), earlier))
         assert_together(shares, stage.prepare(settings, data.replace(), earlier))
         if stage is not stages[-1]:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import tempfile
 import zipfile
 import zlib
@@ -11,7 +10,10 @@ from pathlib import Path, PurePosixPath
 from jaxrec.data.io.formats.unpacking import OPENERS, limit_size
 from jaxrec.data.named.published import Download
 from jaxrec.errors import UserError
+from jaxrec.host import logs
 from jaxrec.host.files import atomic_write
+
+_log = logs.logger(__name__)
 
 
 def _find(folder: Path, name: str) -> Path | None:
@@ -42,7 +44,7 @@ def fetch(name: str, download: Download) -> list[Path]:
 def _download(download: Download, archive: Path, remedy: str) -> None:
     import pooch
 
-    print(f"Downloading {download.url}", file=sys.stderr)
+    _log.info(f"Downloading {download.url}")
     try:
         archive.parent.mkdir(parents=True, exist_ok=True)
         # Nothing reaches the cache until it has been checked, so a login page or a cut file is never kept.

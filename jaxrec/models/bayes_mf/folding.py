@@ -13,7 +13,7 @@ from jaxrec.data.dataset import Dataset, Links
 from jaxrec.models.bayes_mf import effects, ordinal, variances
 from jaxrec.models.common.factors import solve_on_host
 from jaxrec.models.config import Settings
-from jaxrec.models.contract import Newcomers, Params
+from jaxrec.models.contract import Newcomers, Params, Refit
 
 _ROUNDS = 4
 _RIDGE = 3.0
@@ -68,7 +68,7 @@ def newcomer_prior(params: Params, data: Dataset) -> Params:
     return {"weights": np.float32(weights), "axes": np.float32((turn / np.sqrt(power)) @ axes * np.sqrt(variance))}
 
 
-def fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, Any]:
+def fold_in(config: Settings, params: Params, newcomers: Newcomers) -> Refit:
     users, owner, rows = newcomers.users, newcomers.owner, newcomers.rows
     prior, items = params["newcomer"], params["items"]
     social = len(prior["weights"]) > len(prior["axes"]) + 3
@@ -123,4 +123,4 @@ def fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str,
         tables[name] = effects.to_table(packed, effect, len(params["effects"][name]["owner"]))
     vectors = centre + solved @ prior["axes"].T
     own_rows = {"bias": vectors[:, 0], "factors": vectors[:, 1:], "noise": noise, "doubt": doubt}
-    return own_rows | {"shared": {"effects": params["effects"] | tables}}
+    return Refit(own_rows, {"effects": tables})

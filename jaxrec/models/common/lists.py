@@ -4,9 +4,7 @@ The list called `name` has its starts and lengths in `params["users"][name]`, an
 `params["entries"][name]`.
 """
 
-from typing import Any
-
-from jaxrec.models.contract import Params
+from jaxrec.models.contract import Params, Refit
 from jaxrec.ops.histories import Histories, appended
 
 
@@ -21,9 +19,9 @@ def read(params: Params, name: str) -> Histories:
     return Histories(**params["users"][name], **params["entries"][name])
 
 
-def extend(params: Params, **lists: Histories) -> dict[str, Any]:
+def extend(params: Params, **lists: Histories) -> Refit:
     """What `fold_in` returns to give its users these lists."""
     found, entries = {}, dict(params["entries"])
     for name, new in lists.items():
         found[name], entries[name] = appended(read(params, name), new)
-    return found | {"shared": {"entries": entries}}
+    return Refit(found, {"entries": entries})

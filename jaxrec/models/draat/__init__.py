@@ -53,6 +53,7 @@ DRAAT = Model(
     explain=explaining.explain,
     uses=("trust", "items"),
     needs=("trust",),
+    switches={"trust": "trust_weight"},
     space=settings.SPACE | {"trust_weight": Range(0.05, 0.6)},
     **settings.model_fields(explaining.DESIGN, Config(), _PUBLISHED | {"trust_threshold": 0.1}),
 )

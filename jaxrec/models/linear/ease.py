@@ -26,7 +26,7 @@ from jaxrec.errors import Diverged, UnsuitableData
 from jaxrec.host import memory
 from jaxrec.models.common import lists
 from jaxrec.models.config import Range, Settings, Unimodal, bounded
-from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage
+from jaxrec.models.contract import Model, Newcomers, Params, Query, Refit, Stage
 from jaxrec.ops import cores, histories
 from jaxrec.ops.histories import Histories
 
@@ -214,7 +214,7 @@ def _score_items(config: Settings, params: Params, query: Query) -> Array:
     return _finish(config, params, query.user[:, None], slice(None), held[:, column], through[:, column])
 
 
-def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, Any]:
+def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> Refit:
     users, item_slots = newcomers.users, len(params["items"]["column"])
     features = _features(config, newcomers.owner, newcomers.rows.item, newcomers.links, users, item_slots)
     own = _matrix(*features, len(users), params["column"], params["scale"])

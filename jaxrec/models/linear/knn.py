@@ -23,7 +23,7 @@ from jaxrec.models.common import factors
 from jaxrec.models.common.biases import fit_biases
 from jaxrec.models.common.matrices import rating_matrix
 from jaxrec.models.config import Range, Settings, bounded
-from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage
+from jaxrec.models.contract import Model, Newcomers, Params, Query, Refit, Stage
 from jaxrec.models.linear import trivial
 from jaxrec.ops import histories, neighbours, sparse_product
 from jaxrec.ops.histories import Histories
@@ -106,7 +106,7 @@ def _item_similarity(config: Settings, params: Params, item: int) -> np.ndarray:
     return _right_on_host(params)[:, [item]].toarray()[:, 0]
 
 
-def _fold_in(of_items: bool, config: Settings, params: Params, newcomers: Newcomers) -> dict[str, Any]:
+def _fold_in(of_items: bool, config: Settings, params: Params, newcomers: Newcomers) -> Refit:
     """Appends the newcomers' rows to the left matrix."""
     owner, item, users = newcomers.owner, newcomers.rows.item, newcomers.users
     bias, values = np.zeros(len(users)), np.ones(len(owner))
@@ -116,7 +116,7 @@ def _fold_in(of_items: bool, config: Settings, params: Params, newcomers: Newcom
     rated = sparse.csr_array((np.float32(values), (owner, item)), shape=(len(users), len(params["items"]["bias"])))
     new = Histories.of_sparse(rated if of_items else _like(config, params, users, rated))
     places, left = histories.appended(_matrices(params)[0], new)
-    return places | {"bias": bias, "shared": {"left": left}}
+    return Refit(places | {"bias": bias}, {"left": left})
 
 
 def _like(config: Settings, params: Params, users: np.ndarray, rated: sparse.csr_array) -> sparse.csr_array:

@@ -153,7 +153,7 @@ _RANKING: dict[str, Any] = {
     "reg_per_rating": 0.0,
 }
 _RANKS: dict[str, Any] = {"tasks": ("rating", "click", "ranking"), "task_defaults": {"ranking": _RANKING}}
-_TRUSTS: dict[str, Any] = {"uses": ("trust",), "needs": ("trust",)}
+_TRUSTS: dict[str, Any] = {"uses": ("trust",), "needs": ("trust",), "switches": {"trust": "trust_weight"}}
 _ANY_TASK_SPACE = {"reg": Range(0.1, 60.0, log=True)}
 _TIES_SPACE = {"trust_weight": Range(0.01, 30.0, log=True), "bias_tie": Range(0.0, 1.0)}
 
