@@ -85,7 +85,11 @@ class Study:
         """`measure`, then prints the table and the verdict, and writes the reports."""
         comparison = self.measure(data, models, **options)
         comparison.save(self._path(title))
-        parts = [f"## {title}", tables.heading(comparison), tables.markdown_table(tables.summary(comparison))]
+        parts = [
+            f"## {title}",
+            (contents := comparison.contents()).heading,
+            tables.markdown_table(tables.summary(contents)),
+        ]
         print(*parts, comparison.verdict, *comparison.notes, sep="\n\n", end="\n\n", flush=True)
         return comparison
 

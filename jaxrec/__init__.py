@@ -12,7 +12,7 @@ _HOMES = {
     "Dataset": "jaxrec.data.dataset",
     "load": "jaxrec.data.io.loading",
     "scan": "jaxrec.data.io.scanning",
-    "inspect": "jaxrec.data.summary",
+    "inspect": "jaxrec.data.io.loading",
     "k_core": "jaxrec.data.filters",
     "threshold": "jaxrec.data.filters",
     "split": "jaxrec.data.splits",

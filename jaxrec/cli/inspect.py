@@ -16,8 +16,9 @@ def define(args: flags.FlagValues) -> None:
 
 
 def run(args: flags.FlagValues) -> None:
-    summary = jaxrec.inspect(load_data(args, say_notes=False))
+    summary = jaxrec.inspect(data := load_data(args, say_notes=False))
     if args.json:
         print_facts(summary, as_json=True)
     else:
+        summary["notes"] = [note for note in data.notes if note not in data.warnings]  # loading has shown those
         print(summary)

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from jaxrec.data.summary import summarise
 from jaxrec.data.team import ALONE, Team
+from jaxrec.errors import UserError
 
 
 class Links(NamedTuple):
@@ -108,9 +110,7 @@ class Dataset:
         return f"<Dataset {self.name!r}: {', '.join(parts)}>"
 
     def _repr_html_(self) -> str:
-        from jaxrec.data.summary import inspect  # which imports this module
-
-        return inspect(self)._repr_html_()
+        return summarise(self)._repr_html_()
 
     @property
     def size(self) -> int:
@@ -222,23 +222,26 @@ class Dataset:
             columns["context"] = pd.DataFrame({name: field(column) for name, column in self.context.items()})
         return self.replace(team=ALONE, review=None, **columns)
 
-    def compact(self) -> Self:
-        """Drops the ids that nothing mentions, so that no trace of removed rows is left."""
+    def compact(self, *, listable: bool = False) -> Self:
+        """Drops the ids that nothing mentions, so that no trace of removed rows is left.
+
+        With `listable`, an item that only ruled-out rows mention goes too, since no list could hold it.
+        """
         used_users = self.user_counts[: len(self.user_ids)] > 0
         used_items = self.item_counts[: len(self.item_ids)] > 0
         if self.trust is not None:
             used_users[self.trust.truster] = used_users[self.trust.trustee] = True
-        if self.ruled_out is not None:
-            used_users[self.ruled_out.user] = True
         if self.items is not None:
             used_items |= self.items.notna().any(axis=1).to_numpy()
+        if (ruled_out := self.ruled_out) is not None:
+            used_users[ruled_out.user] = True
+            used_items[ruled_out.item] |= not listable
+            ruled_out = ruled_out.rows(used_items[ruled_out.item])
         if used_users.all() and used_items.all():
             return self
         new_user, new_item = (np.cumsum(used, dtype=np.int32) - 1 for used in (used_users, used_items))
         links = self.trust and Links(new_user[self.trust.truster], new_user[self.trust.trustee], self.trust.weight)
-        if (ruled_out := self.ruled_out) is not None:
-            user, item, timestamp = ruled_out.rows(used_items[ruled_out.item])  # the other items cannot be listed
-            ruled_out = RuledOut(new_user[user], new_item[item], timestamp)
+        ruled_out = ruled_out and ruled_out._replace(user=new_user[ruled_out.user], item=new_item[ruled_out.item])
         return self.replace(
             user_ids=self.user_ids[used_users],
             item_ids=self.item_ids[used_items],
@@ -248,6 +251,20 @@ class Dataset:
             ruled_out=ruled_out,
             items=None if self.items is None else self.items[used_items].reset_index(drop=True),
         )
+
+    def align_users(self, vectors: pd.DataFrame) -> np.ndarray:
+        """float32 (user_slots, columns): a frame indexed by user id, in this data's order, with 0 for the rest."""
+        return _aligned(vectors, self.user_ids, self.user_slots, "user")
+
+    def align_items(self, vectors: pd.DataFrame) -> np.ndarray:
+        """float32 (item_slots, columns): a frame indexed by item id, in this data's order, with 0 for the rest.
+
+        Example:
+            >>> data = jaxrec.load({"user": ["ann", "ann"], "item": [7, 30]})
+            >>> data.item_ids.tolist(), data.align_items(pd.DataFrame({"size": [1.5]}, index=[7]))[:2].tolist()
+            (['30', '7'], [[0.0], [1.5]])
+        """
+        return _aligned(vectors, self.item_ids, self.item_slots, "item")
 
     def to_frame(self) -> pd.DataFrame:
         """The rows, with ids as text."""
@@ -269,3 +286,15 @@ class Dataset:
     def item_frame(self) -> pd.DataFrame | None:
         """The attributes, after a column of item ids."""
         return None if self.items is None else pd.concat([pd.Series(self.item_ids, name="item"), self.items], axis=1)
+
+
+def _aligned(vectors: pd.DataFrame, ids: pd.Index, length: int, role: str) -> np.ndarray:
+    given = vectors.index.map(lambda label: str(label).strip().removesuffix(".0"))
+    if given.has_duplicates:
+        raise UserError(f"The vectors name the {role} {given[given.duplicated()][0]!r} twice.")
+    place = given.get_indexer(ids)
+    if (place < 0).all():
+        raise UserError(f"The vectors' index names no {role} of the data, whose ids look like {ids[0]!r}.")
+    table = np.zeros((length, vectors.shape[1]), np.float32)
+    table[np.flatnonzero(place >= 0)] = vectors.to_numpy(np.float32)[place[place >= 0]]
+    return table

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.dataset import Dataset, RuledOut
-from jaxrec.data.repeats import context_codes, latest, latest_rows, row_keys
+from jaxrec.data.keys import context_codes, latest, row_keys
+from jaxrec.data.repeats import latest_rows
 from jaxrec.errors import UserError
 
 

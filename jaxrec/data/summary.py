@@ -2,15 +2,12 @@
 
 import datetime
 import html
-import os
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxrec.data.dataset import Dataset
-from jaxrec.data.io.loading import load
-from jaxrec.data.repeats import pair_keys
+from jaxrec.data.keys import pair_keys
 from jaxrec.host.terminal import harmless
 
 FEW_ROWS = 5
@@ -65,9 +62,8 @@ def _kind(column: pd.Series) -> str:
     return "numeric" if pd.api.types.is_float_dtype(column) else "text"
 
 
-def inspect(data: Dataset | pd.DataFrame | str | os.PathLike[str], *args: Any, **options: Any) -> Summary:
-    """Counts, scale, degrees and what loading left out, for a `Dataset` or for the arguments of `load`."""
-    data = load(data, *args, **options)
+def summarise(data: Any) -> Summary:
+    """Counts, scale, degrees and what loading left out, for a `Dataset`."""
     users, items = int(np.count_nonzero(data.user_counts)), int(np.count_nonzero(data.item_counts))
     facts = Summary(name=data.name, rows=len(data), users=users, items=items)
     if len(data):
@@ -91,7 +87,7 @@ def inspect(data: Dataset | pd.DataFrame | str | os.PathLike[str], *args: Any, *
     return facts
 
 
-def _row_facts(data: Dataset) -> dict[str, Any]:
+def _row_facts(data: Any) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     if data.rating is not None:
         facts["rating"] = {name: float(getattr(data.rating, name)()) for name in ("min", "mean", "max")}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.repeats import pair_keys
+from jaxrec.data.keys import pair_keys
 from jaxrec.data.splits import repeating
 from jaxrec.errors import UserError
 from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE, relevant_rows

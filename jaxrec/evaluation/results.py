@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from jaxrec.evaluation.measuring import Protocol
 from jaxrec.host.files import PathLike
 from jaxrec.ops.metrics import loss_of
 from jaxrec.reports import page, report_files, tables
+from jaxrec.reports.contents import Contents
+
+_SHOWN, _MOST_SHOWN = ("rmse", "mae", "auc", "log_loss", "ndcg", "recall", "hr"), 3
 
 
 class Cell(NamedTuple):
@@ -145,21 +149,21 @@ class Comparison:
         return notes + [f"{label} could not run: {reason}" for label, reason in skipped.items()]
 
     def __repr__(self) -> str:
-        return tables.text(self)
+        return tables.text(self.contents())
 
     def _repr_html_(self) -> str:
-        return page.fragment(self)
+        return page.fragment(self.contents())
 
     def to_html(self) -> str:
         """One page that needs no other file, no script and no network."""
-        return page.whole(self)
+        return page.whole(self.contents())
 
     def to_markdown(self) -> str:
-        return tables.markdown(self)
+        return tables.markdown(self.contents())
 
     def to_latex(self) -> str:
         """A `table` environment. It needs the booktabs package."""
-        return tables.latex(self)
+        return tables.latex(self.contents())
 
     def save(self, folder: PathLike) -> None:
         """Writes `report.html`, `report.md`, `table.tex`, `table.csv`, `activity.csv` and `results.csv`.
@@ -168,6 +172,28 @@ class Comparison:
         """
         reports = (self.results, self.table, self.by_activity, self.to_markdown(), self.to_latex(), self.to_html())
         report_files.save(folder, dict(zip(report_files.REPORTS, reports, strict=True)))
+
+    def contents(self, heading: str | None = None) -> Contents:
+        """The results as the plain values that reports are made from."""
+        seeds, cutoff = len(set(self._each("seed"))), "".join(f"@{n}" for n in self.protocol.cutoffs[:1])
+        measured = self.cells[0].metrics
+        others = [name for word in _SHOWN for name in measured if re.fullmatch(f"(sampled_)?{word}({cutoff})?", name)]
+        about = f"{self.about['data']}, {self.protocol.task}: {self.about['split']}, {seeds} seed{'s' * (seeds > 1)}"
+        hit = "Lists, where a test rating of {:g} or more is a hit"
+        return Contents(
+            heading=heading or about,
+            metric=self.metric,
+            lower_is_better=loss_of(self.metric, 1) > 0,
+            shown=list(dict.fromkeys([self.metric, *others]))[:_MOST_SHOWN],
+            table=self.table,
+            by_activity=self.by_activity,
+            curves=self.curves,
+            verdict=self.verdict,
+            notes=self.notes,
+            about=self.about,
+            settings={cell.model: cell.settings for cell in reversed(self.cells)},
+            lists=None if self.lists is None else self.lists.contents(hit.format(self.lists.protocol.relevant)),
+        )
 
     def _each(self, field: str) -> np.ndarray:
         return np.array([getattr(cell, field) for cell in self.cells])

@@ -2,6 +2,20 @@
 
 from jaxrec.models.config import Range, bounded
 from jaxrec.models.contract import Model, Newcomers, Query, Refit, Sizes, Stage
+from jaxrec.models.gradient import Batch, GradientConfig, gradient_model
 from jaxrec.models.registry import get
 
-__all__ = ["Model", "Newcomers", "Query", "Range", "Refit", "Sizes", "Stage", "bounded", "get"]
+__all__ = [
+    "Batch",
+    "GradientConfig",
+    "Model",
+    "Newcomers",
+    "Query",
+    "Range",
+    "Refit",
+    "Sizes",
+    "Stage",
+    "bounded",
+    "get",
+    "gradient_model",
+]

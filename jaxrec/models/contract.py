@@ -282,3 +282,8 @@ class Trained(NamedTuple):
     model: Model
     config: Any
     params: Params
+
+    def table(self, side: str, name: str) -> Any:
+        """`params[side][name]`, or None. A side that is one array is its own factors."""
+        tables = self.params.get(side, {})
+        return (tables if isinstance(tables, Mapping) else {"factors": tables}).get(name)

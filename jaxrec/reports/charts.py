@@ -5,7 +5,7 @@ import io
 import textwrap
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -15,9 +15,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from jaxrec.host import threads
 from jaxrec.host.terminal import harmless
 from jaxrec.reports import tables
-
-if TYPE_CHECKING:
-    from jaxrec.evaluation.results import Comparison
+from jaxrec.reports.contents import Contents
 
 STYLE = {
     "text.parse_math": False,  # a name with dollar signs is a name
@@ -49,7 +47,7 @@ def styled(name: str) -> Iterator[None]:
         yield
 
 
-def against_time(comparison: "Comparison") -> str:
+def against_time(comparison: Contents) -> str:
     table, metric = comparison.table, comparison.metric
     seconds, values = table["fit_seconds"].clip(lower=1e-3).to_numpy(), table[metric].to_numpy()
     with styled("time"):
@@ -68,7 +66,7 @@ def against_time(comparison: "Comparison") -> str:
         return _svg(figure)
 
 
-def learning_curves(comparison: "Comparison") -> str:
+def learning_curves(comparison: Contents) -> str:
     """A panel for each model that reports anything by epoch, with a line for each fit. Empty if none does."""
     panels = []
     for label in comparison.table["model"]:

@@ -1,53 +1,51 @@
 """A comparison as HTML: a whole page, or a fragment for a notebook. Jinja escapes every value."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxrec.host.terminal import harmless
-from jaxrec.ops.metrics import loss_of
 from jaxrec.reports import tables
-
-if TYPE_CHECKING:
-    from jaxrec.evaluation.results import Comparison
+from jaxrec.reports.contents import Contents
 
 
-def whole(comparison: "Comparison") -> str:
+def whole(comparison: Contents) -> str:
     from jaxrec.reports import charts
 
     figures = {"time_chart": charts.against_time(comparison), "curve_chart": charts.learning_curves(comparison)}
-    settings = {cell.model: cell.settings for cell in reversed(comparison.cells)}
-    return _render("report.html.jinja", comparison, activity=tables.activity(comparison), settings=settings, **figures)
+    return _render(
+        "report.html.jinja", comparison, activity=tables.activity(comparison), settings=comparison.settings, **figures
+    )
 
 
-def fragment(comparison: "Comparison") -> str:
+def fragment(comparison: Contents) -> str:
     return _render("summary.html.jinja", comparison)
 
 
-def _render(template: str, comparison: "Comparison", **more: Any) -> str:
+def _render(template: str, comparison: Contents, **more: Any) -> str:
     panels = [_panel(comparison, "summary", "")]
     if comparison.lists is not None:
-        panels.append(_panel(comparison.lists, "lists", tables.lists_heading(comparison.lists)))
-    values = {"comparison": comparison, "heading": tables.heading(comparison), "panels": panels}
+        panels.append(_panel(comparison.lists, "lists", comparison.lists.heading))
+    values = {"comparison": comparison, "heading": comparison.heading, "panels": panels}
     values |= {name: panels[0][name] for name in ("metric", "summary")}
     return harmless(_environment().get_template(template).render(values | more))
 
 
-def _panel(comparison: "Comparison", name: str, subject: str) -> dict[str, Any]:
+def _panel(comparison: Contents, name: str, subject: str) -> dict[str, Any]:
     """One verdict with its table."""
     return {
         "name": name,
         "subject": subject,
         "verdict": comparison.verdict,
         "metric": tables.title(comparison.metric),
-        "direction": "lower" if loss_of(comparison.metric, 1) > 0 else "higher",
+        "direction": "lower" if comparison.lower_is_better else "higher",
         "summary": tables.summary(comparison),
         **_intervals(comparison),
     }
 
 
-def _intervals(comparison: "Comparison") -> dict[str, Any]:
+def _intervals(comparison: Contents) -> dict[str, Any]:
     """Each model's difference from the best, and its interval, in percent of the width of the table's plot."""
     ends = comparison.table[["low", "difference", "high"]].fillna(0).to_numpy()
     low, span = ends.min(), np.ptp(ends) or 1

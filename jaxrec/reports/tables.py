@@ -4,17 +4,13 @@ import functools
 import re
 import textwrap
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from jaxrec.host.terminal import harmless
+from jaxrec.reports.contents import Contents
 
-if TYPE_CHECKING:
-    from jaxrec.evaluation.results import Comparison
-
-_SHOWN = ("rmse", "mae", "auc", "log_loss", "ndcg", "recall", "hr")
-_MOST_METRICS = 3
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {"±": r"$\pm$", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
@@ -25,29 +21,17 @@ def title(metric: str) -> str:
     return re.sub(r"\b(rmse|mae|mse|auc|ndcg|hr|f1)\b", lambda name: name[0].upper(), metric.replace("_", " "))
 
 
-def heading(comparison: "Comparison") -> str:
-    about, count = comparison.about, len({cell.seed for cell in comparison.cells})
-    return f"{about['data']}, {comparison.protocol.task}: {about['split']}, {count} seed{'s' * (count > 1)}"
-
-
-def lists_heading(lists: "Comparison") -> str:
-    return f"Lists, where a test rating of {lists.protocol.relevant:g} or more is a hit"
-
-
-def summary(comparison: "Comparison") -> pd.DataFrame:
+def summary(comparison: Contents) -> pd.DataFrame:
     """The main table, as the words and numbers to show."""
-    table, measured = comparison.table, comparison.cells[0].metrics
-    cutoff = "".join(f"@{n}" for n in comparison.protocol.cutoffs[:1])
-    others = [name for word in _SHOWN for name in measured if re.fullmatch(f"(sampled_)?{word}({cutoff})?", name)]
-    shown = {"model": table["model"]}
-    for name in list(dict.fromkeys([comparison.metric, *others]))[:_MOST_METRICS]:
+    table, shown = comparison.table, {"model": comparison.table["model"]}
+    for name in comparison.shown:
         shown[title(name)] = _each("{:.4f}".format, table[name]) + _each(" ± {:.4f}".format, table[f"{name}_sd"])
     shown["against best"] = _each("{:+.4f}".format, table["difference"])
     shown["p (Holm)"] = _each(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}", table["p_holm"])
     return pd.DataFrame(shown | {"verdict": table["verdict"], "fit (s)": _each("{:.2f}".format, table["fit_seconds"])})
 
 
-def activity(comparison: "Comparison") -> pd.DataFrame:
+def activity(comparison: Contents) -> pd.DataFrame:
     """The deciding metric with a column for each group of users, above a row of their numbers."""
     groups = comparison.by_activity
     values = groups.pivot(index="model", columns="activity", values="value").map("{:.4f}".format)
@@ -56,14 +40,14 @@ def activity(comparison: "Comparison") -> pd.DataFrame:
     return shown.rename_axis(index="model", columns=None).reset_index()
 
 
-def text(comparison: "Comparison") -> str:
+def text(comparison: Contents) -> str:
     wrapped, lists = functools.partial(textwrap.fill, width=110, break_on_hyphens=False), comparison.lists
     parts = [
-        heading(comparison),
+        comparison.heading,
         aligned(summary(comparison)),
         f"{title(comparison.metric)} by the user's number of training rows:\n{aligned(activity(comparison))}",
         wrapped(comparison.verdict),
-        *(() if lists is None else (f"{lists_heading(lists)}:\n{aligned(summary(lists))}", wrapped(lists.verdict))),
+        *(() if lists is None else (f"{lists.heading}:\n{aligned(summary(lists))}", wrapped(lists.verdict))),
         *map(wrapped, comparison.notes),
     ]
     return harmless("\n\n".join(parts))
@@ -76,12 +60,12 @@ def aligned(frame: pd.DataFrame) -> str:
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
 
 
-def markdown(comparison: "Comparison") -> str:
+def markdown(comparison: Contents) -> str:
     of_lists = []
     if (lists := comparison.lists) is not None:
-        of_lists = [f"## {lists_heading(lists)}", _markdown(lists.verdict), markdown_table(summary(lists))]
+        of_lists = [f"## {lists.heading}", _markdown(lists.verdict), markdown_table(summary(lists))]
     parts = [
-        f"# {_markdown(heading(comparison))}",
+        f"# {_markdown(comparison.heading)}",
         _markdown(comparison.verdict),
         markdown_table(summary(comparison)),
         *(f"Note: {_markdown(note)}" for note in comparison.notes),
@@ -101,16 +85,16 @@ def markdown_table(frame: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def latex(comparison: "Comparison") -> str:
-    main, lists = _latex_table(comparison, heading(comparison)), comparison.lists
-    return main if lists is None else main + _latex_table(lists, lists_heading(lists))
+def latex(comparison: Contents) -> str:
+    main, lists = _latex_table(comparison), comparison.lists
+    return main if lists is None else main + _latex_table(lists)
 
 
-def _latex_table(comparison: "Comparison", subject: str) -> str:
+def _latex_table(comparison: Contents) -> str:
     header, *rows = _rows(summary(comparison).drop(columns="verdict"), _latex)
     rows[0][:2] = (rf"\textbf{{{cell}}}" for cell in rows[0][:2])
     header_line, *lines = (" & ".join(row) + r" \\" for row in (header, *rows))
-    caption = " ".join([f"{subject}. Mean ± deviation over the fits.", *comparison.notes])
+    caption = " ".join([f"{comparison.heading}. Mean ± deviation over the fits.", *comparison.notes])
     opening = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(caption)}}}"]
     opening += [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", header_line, r"\midrule"]
     return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])

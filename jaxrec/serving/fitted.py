@@ -18,7 +18,7 @@ from jaxrec.data.io.table import listed
 from jaxrec.errors import UserError
 from jaxrec.host.files import PathLike
 from jaxrec.models.config import suggest
-from jaxrec.models.contract import Query, normal_half_width
+from jaxrec.models.contract import Params, Query, normal_half_width
 from jaxrec.runtime import isolation
 from jaxrec.serving import folding, lookup, requests, saving, similarity
 from jaxrec.serving.history import Exclusions
@@ -58,6 +58,11 @@ class Fitted:
     @property
     def task(self) -> str:
         return self.scorer.config.task
+
+    @property
+    def params(self) -> Params:
+        """What the model learnt, as nested JAX arrays. Row n of a table is that of `user_ids[n]` or `item_ids[n]`."""
+        return jax.tree.map(lambda array: array, self.scorer.params)  # new dicts, so that the model cannot be changed
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -220,11 +225,36 @@ class Fitted:
         folded = np.union1d(self.folded, new.users)
         return dataclasses.replace(self, scorer=new.scorer, user_ids=new.user_ids, links=new.links, folded=folded)
 
+    def user_vectors(self) -> pd.DataFrame:
+        """A vector for each user, indexed by id. Its product with `item_vectors` is the prediction, before clipping.
+
+        Example:
+            >>> model = jaxrec.fit("als", jaxrec.datasets.load("demo"), progress=False)
+            >>> product = model.user_vectors().loc["u1"] @ model.item_vectors().loc["i2"]
+            >>> bool(np.isclose(product, model.predict({"user": ["u1"], "item": ["i2"]}).prediction[0]))
+            True
+        """
+        base, users, _ = self._vectors()
+        table = np.column_stack([users, base + self.scorer.offset])[: len(self.user_ids)]
+        return pd.DataFrame(table, self.user_ids.rename("user"))
+
+    def item_vectors(self) -> pd.DataFrame:
+        """A vector for each item, indexed by id. The last column is 1, to meet the user's own level."""
+        items = self._vectors()[2][: len(self.item_ids)]
+        return pd.DataFrame(np.column_stack([items, np.ones(len(items))]), self.item_ids.rename("item"))
+
+    @isolation.isolated()
+    def _vectors(self) -> list[np.ndarray]:
+        model, config, params = self.scorer.trained
+        if model.vectors is None:
+            raise UserError(f"{self.name}'s score is no dot product, so it has no vectors. Its tables are in `params`.")
+        return [np.asarray(part, np.float64) for part in model.vectors(config, params)]
+
     def friends(self, user: Any, top: int = 10) -> pd.DataFrame:
         """`rank, friend`: the users that the model found most like `user`."""
-        if "friends" not in self.scorer.params.get("users", {}):
+        if (table := self.scorer.trained.table("users", "friends")) is None:
             raise UserError(f"{self.name} finds no friends.")
-        friends = np.asarray(self.scorer.params["users"]["friends"])[self._index("user", user)]
+        friends = np.asarray(table)[self._index("user", user)]
         friends = friends[(friends >= 0) & (friends < len(self.user_ids))][:top]
         return pd.DataFrame({"rank": np.arange(len(friends)) + 1, "friend": self.user_ids.take(friends)})
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxrec.data.dataset import Dataset, Links, slots
 from jaxrec.data.filters import dislikes
-from jaxrec.data.repeats import latest, pair_keys, row_keys
+from jaxrec.data.keys import latest, pair_keys, row_keys
 from jaxrec.errors import UserError
 from jaxrec.models.contract import Newcomers, Params, Query, Refit, Trained
 from jaxrec.serving import lookup

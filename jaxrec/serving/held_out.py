@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrec.data.repeats import pair_keys
+from jaxrec.data.keys import pair_keys
 from jaxrec.models.contract import Query
 from jaxrec.ops import metrics
 from jaxrec.serving.scoring import Scorer

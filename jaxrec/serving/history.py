@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxrec.data.repeats import pair_keys
+from jaxrec.data.keys import pair_keys
 from jaxrec.data.team import ALONE, Team
 from jaxrec.ops.rows import order_by, spans
 

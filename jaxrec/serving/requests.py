@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.io.ids import read_items_by_user
-from jaxrec.data.repeats import pair_keys
+from jaxrec.data.keys import pair_keys
 from jaxrec.serving import lookup
 from jaxrec.serving.history import Exclusions, History
 from jaxrec.serving.listing import Lists, best_of_pairs

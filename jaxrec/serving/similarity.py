@@ -13,7 +13,11 @@ _HALF_TRUSTED = 10  # rows. The vector of an item with fewer is mostly that of i
 
 def to_item(scorer: Scorer, item: int, rows: int) -> np.ndarray:
     """(item_slots,): each training item's similarity to `item`, and 0 for the rest. `rows` counts training rows."""
-    sources = [trained for trained in _sources(scorer) if trained.model.item_similarity or _has_factors(trained)]
+    sources = [
+        trained
+        for trained in _sources(scorer)
+        if trained.model.item_similarity or trained.table("items", "factors") is not None
+    ]
     if not sources:
         raise UserError(f"{scorer.model.name} has no item vectors.")
     model, config, params = sources[0]
@@ -22,15 +26,11 @@ def to_item(scorer: Scorer, item: int, rows: int) -> np.ndarray:
     if model.item_similarity is not None:
         values = model.item_similarity(config, jax.device_get(params), item)
     else:
-        vectors, counts = np.asarray(params["items"]["factors"]), scorer.popularity * rows
+        vectors, counts = np.asarray(sources[0].table("items", "factors")), scorer.popularity * rows
         lengths = np.linalg.norm(vectors, axis=1)
         cosine = vectors @ vectors[item] / np.maximum(lengths * lengths[item], 1e-30)
         values = cosine * counts / (counts + _HALF_TRUSTED)
     return np.where((scorer.popularity > 0) & (np.arange(len(values)) != item), values, 0)
-
-
-def _has_factors(trained: Trained) -> bool:
-    return "factors" in trained.params.get("items", {})
 
 
 def _sources(scorer: Scorer) -> list[Trained]:

@@ -39,7 +39,7 @@ def choose_task(model: Model, data: Dataset, task: str | None) -> str:
 def training_data(model: Model, config: Any, task: str, data: Dataset) -> Dataset:
     """What the model is given: merged rows, only the inputs that it uses, and no trace of other ids."""
     data = merged(data)
-    return only_used(model, config, only_likes(data) if task == "ranking" else data).compact()
+    return only_used(model, config, only_likes(data) if task == "ranking" else data).compact(listable=True)
 
 
 def only_likes(data: Dataset) -> Dataset:

@@ -7,7 +7,8 @@ import pytest
 import jaxrec
 from jaxrec.data.io.ids import as_ids, read_ids
 from jaxrec.data.io.loading import read_links, read_rows
-from jaxrec.data.repeats import latest_rows, row_keys
+from jaxrec.data.keys import row_keys
+from jaxrec.data.repeats import latest_rows
 
 RATINGS = pd.DataFrame({"user": [10, 9, 10], "item": ["b", "a", "a"], "rating": [1, 0, 5]})
 

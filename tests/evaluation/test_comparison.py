@@ -128,3 +128,32 @@ def test_trials_tune_each_model_on_training_rows(tiny, tiny_split, own):
     tuned = jaxrec.tune(own, tiny_split[0], trials=5, seed=2)
     assert comparison.cells[-1].settings["reg"] == tuned.best["reg"] != own.config.reg
     assert comparison.cells[-1].metrics["rmse"] == jaxrec.evaluate(tuned.model, tiny_split[1])["rmse"]
+
+
+def test_the_default_comparison_on_ratings_covers_lists(tiny_split, tmp_path):
+    train, test = tiny_split
+    comparison = jaxrec.compare(train, test=test, seeds=1, out=tmp_path)
+    lists = comparison.lists.table.set_index("model")["ndcg@10"]
+    assert set(lists.index) == {*comparison.table.model, "popular", "ials", "ease"}
+    liked = comparison.lists.protocol.relevant
+    assert liked == np.median(train.rating)
+    assert lists["als"] == jaxrec.evaluate(jaxrec.fit("als", train), test, relevant=liked)["ndcg@10"]
+    assert "popular" in pd.read_csv(tmp_path / "results.csv").model.tolist()
+    for text in (
+        str(comparison),
+        *((tmp_path / name).read_text() for name in ("report.html", "report.md", "table.tex")),
+    ):
+        assert f"test rating of {liked:g} or more" in text and f"{lists['popular']:.4f}" in text
+
+
+def test_task_rating_in_a_ranking_comparison_orders_by_the_prediction_alone(tiny_split):
+    train, test = tiny_split
+    table = jaxrec.compare(train, ["bias:task=rating"], test=test, task="ranking", seeds=1).table.set_index("model")
+    expected = jaxrec.evaluate(jaxrec.fit("bias", train), test, cutoffs=10, order="rating")["ndcg@10"]
+    assert table["ndcg@10"]["bias:task=rating"] == expected
+
+
+def test_a_column_that_may_be_the_rating_is_named_in_the_report(tiny):
+    with pytest.warns(UserWarning, match="columns"):
+        comparison = jaxrec.compare(tiny.to_frame().rename(columns={"rating": "grade"}), ["popular"], seeds=1)
+    assert all("grade" in text for text in (str(comparison), comparison.to_markdown(), comparison.to_html()))

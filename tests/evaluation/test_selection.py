@@ -106,3 +106,19 @@ def test_ease_with_a_window_learns_from_neighbours_in_time():
     rows = pd.DataFrame({"user": np.arange(50).repeat(60), "item": item, "timestamp": np.arange(3000)})
     model = jaxrec.fit("ease", rows, window=8, reg=100).with_users(pd.DataFrame({"user": "new", "item": [34, 35]}))
     assert {int(item) // 10 for item in model.recommend("new", top=4).item} == {3}
+
+
+def test_on_ratings_it_predicts_as_its_rating_models_and_lists_as_its_ranking_models(tiny_split, tmp_path):
+    train, test = tiny_split
+    jaxrec.fit("auto", train, budget=36).save(tmp_path / "model")
+    model = jaxrec.restore(tmp_path / "model")
+    assert "ials" in model.describe()["lists: blend"] and "ease" in model.describe()["lists: blend"]
+    found = jaxrec.evaluate(model, test, relevant=4)
+    assert found["rmse"] < jaxrec.evaluate(jaxrec.fit("bayes-mf", train), test)["rmse"] + 0.005
+    assert found["ndcg@10"] > jaxrec.evaluate(jaxrec.fit("ease", train), test, relevant=4)["ndcg@10"]
+    rows = train.to_frame()
+    twin = rows.user.mode()[0]
+    lists = model.with_users(rows[rows.user == twin].assign(user="new")).recommend([twin, "new", "?"])
+    old, new, stranger = (set(lists.item[lists.user == user]) for user in (twin, "new", "?"))
+    assert len(old & new) >= 7
+    assert rows.item.mode()[0] in stranger

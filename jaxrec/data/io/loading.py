@@ -23,6 +23,7 @@ from jaxrec.data.io.times import Times, read_times
 from jaxrec.data.io.trust import clean_links, read_trust
 from jaxrec.data.io.values import as_categories, as_numbers, as_text, is_blank
 from jaxrec.data.repeats import repeat_notes
+from jaxrec.data.summary import Summary, summarise
 from jaxrec.data.team import ALONE, Team
 from jaxrec.errors import UserError
 
@@ -73,6 +74,11 @@ def load(
             raise UserError("A Dataset cannot take more trust or items. Pass `data.to_frame()` as the ratings instead.")
         return ratings
     return load_between(ALONE, ratings, trust, items, context, numeric, columns=columns, encoding=encoding, **options)
+
+
+def inspect(data: Any, *args: Any, **options: Any) -> Summary:
+    """Counts, scale, degrees and what loading left out, for a `Dataset` or for the arguments of `load`."""
+    return summarise(load(data, *args, **options))
 
 
 def load_between(

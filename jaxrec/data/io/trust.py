@@ -16,7 +16,7 @@ from jaxrec.data.io.roles import SKIPPED, TRUST, Wanted, plain_name
 from jaxrec.data.io.sources import open_table
 from jaxrec.data.io.table import Column, Table, listed, shown
 from jaxrec.data.io.values import as_numbers, as_text, parse_numbers
-from jaxrec.data.repeats import latest, row_keys
+from jaxrec.data.keys import latest, row_keys
 from jaxrec.errors import UserError
 
 _TRUST_WORDS = r"\+|trust(s|ed)?|friends?|follow(s|ed|ing|er)?|positive|pos|likes?|ally|fan"

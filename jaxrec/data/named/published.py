@@ -9,7 +9,8 @@ import pandas as pd
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.io.loading import load
-from jaxrec.data.repeats import context_codes, merged, row_keys
+from jaxrec.data.keys import context_codes, row_keys
+from jaxrec.data.repeats import merged
 from jaxrec.data.splits import mix, row_hashes
 
 
