@@ -12,6 +12,7 @@ import numpy as np
 from jaxrec.auto import selection
 from jaxrec.data.features import item_features
 from jaxrec.data.io.scanning import Scan, read_share
+from jaxrec.data.repeats import merged
 from jaxrec.data.team import ALONE
 from jaxrec.distributed import placement, processes
 from jaxrec.errors import UserError
@@ -104,6 +105,7 @@ def make_trainer(
     for note in data.notes if unread and progress else ():
         if note not in data.warnings:  # loading has warned of those
             _log.info(note)
+    data = merged(data)
     task = preparing.choose_task(model, data, task)
     config = model.configured(task, preset, **settings)
     if model.shares_rows is not None and not model.shares_rows(model.settings(config, task)):

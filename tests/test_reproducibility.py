@@ -11,7 +11,8 @@ import pytest
 import jaxrec
 from tests.models.every_model import fitted, usual_task
 
-# The deciding metric on `tiny_split`, by preset. Other JAX versions and hardware round differently, and a stochastic
+# The deciding metric on one split of `tiny`, by preset.
+# Other JAX versions and hardware round differently, and a stochastic
 # fit magnifies that, so the tolerance is about the spread between seeds.
 RECORDED = {
     "nn-mf-tr": {"default": 0.777, "paper": 1.596},
@@ -43,10 +44,10 @@ def test_another_process_gets_the_same_bits_and_another_seed_does_not(name, tiny
 
 
 @papers
-def test_a_small_run_keeps_its_recorded_figure(name, tiny_split):
-    train, test = tiny_split
+def test_a_small_run_keeps_its_recorded_figure(name, tiny):
+    train, test = jaxrec.split(tiny, task="click")  # the rows on which 0.1.0 gave these figures
     metric = "ndcg@10" if usual_task(name) == "ranking" else "rmse"
-    models = {"default": fitted(name), "paper": jaxrec.fit(name, train, preset="paper")}
+    models = {preset: jaxrec.fit(name, train, preset=preset) for preset in RECORDED[name]}
     found = {preset: jaxrec.evaluate(model, test)[metric] for preset, model in models.items()}
     assert found == pytest.approx(RECORDED[name], abs=TOLERANCE)
 

@@ -1,6 +1,5 @@
 """Rows that repeat a user and item. A `Dataset` keeps them all, and each side of a split is merged on its own."""
 
-
 import numpy as np
 import pandas as pd
 

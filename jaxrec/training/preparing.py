@@ -4,7 +4,6 @@ from typing import Any
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.filters import dislikes, rule_out
-from jaxrec.data.repeats import merged
 from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.models.config import suggest
 from jaxrec.models.contract import INPUTS, TASKS, Model
@@ -37,8 +36,7 @@ def choose_task(model: Model, data: Dataset, task: str | None) -> str:
 
 
 def training_data(model: Model, config: Any, task: str, data: Dataset) -> Dataset:
-    """What the model is given: merged rows, only the inputs that it uses, and no trace of other ids."""
-    data = merged(data)
+    """What the model is given: only the inputs that it uses, and no trace of other ids."""
     return only_used(model, config, only_likes(data) if task == "ranking" else data).compact(listable=True)
 
 

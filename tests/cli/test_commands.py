@@ -69,7 +69,7 @@ def test_recommend_takes_lists_of_ids(run, model):
 def test_newcomers_are_folded_in(run, model):
     Path("new.csv").write_bytes("who;item;rating\nzoé;i1;4,5\nzoé;i2;1\n".encode("cp1252"))
     output = run("recommend --load=model.jaxrec --ratings=new.csv --top=1 --encoding=cp1252 --columns=user=who").out
-    assert output.splitlines()[-1].startswith("zoé,1,") and output.endswith("fold-in\n")
+    assert output.splitlines()[-1].startswith("zoé,1,") and ",fold-in," in output.splitlines()[-1]
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])

@@ -121,10 +121,10 @@ def test_an_unknown_name():
 @pytest.mark.parametrize(
     ("name", "rows", "task", "attributes"),
     [
-        ("filmtrust", 35_494, "rating", []),
-        ("ciaodvd", 72_345, "rating", ["category"]),
+        ("filmtrust", 35_497, "rating", []),
+        ("ciaodvd", 72_665, "rating", ["category"]),
         ("epinions", 664_824, "rating", []),
-        ("ciao", 282_650, "rating", ["category"]),
+        ("ciao", 284_086, "rating", ["category"]),
         ("lastfm", 92_834, "ranking", []),
         ("ml-100k", 100_000, "rating", ["title", "genres"]),
         ("ml-1m", 1_000_209, "rating", ["title", "genres"]),

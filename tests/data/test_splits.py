@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxrec
-from jaxrec.data.splits import holdout_mask, overlap
+from jaxrec.data.splits import holdout_mask, repeating
 
 DATA = jaxrec.datasets.demo(100, 80, 3000)
 
@@ -39,11 +39,11 @@ def test_draws_have_the_share_asked_and_are_independent():
     assert holdout_mask(train, 0.1, 0).mean() == pytest.approx(0.1, abs=0.02)
 
 
-def test_context_is_part_of_a_row():
+def test_for_clicks_context_is_part_of_a_row():
     data = jaxrec.load({"user": ["a"] * 100, "item": ["b"] * 100, "hour": range(100)}, context="hour")
-    train, test = jaxrec.split(data, 0.5)
-    assert 35 < len(test) < 65 and overlap(train, test) == 0
-    assert overlap(data, test) == overlap(train.replace(context=None), test) == len(test)
+    train, test = jaxrec.split(data, 0.5, task="click")
+    assert 35 < len(test) < 65 and not repeating(train, test, "click").any()
+    assert repeating(data, test, "click").all() and repeating(train.replace(context=None), test, "click").all()
 
 
 def test_time_and_last_hold_out_the_newest():
@@ -58,7 +58,9 @@ def test_each_row_is_in_one_fold():
     folds = jaxrec.folds(DATA, 4)
     assert sum(len(test) for _, test in folds) == len(DATA)
     assert set().union(*(pairs(test) for _, test in folds)) == pairs(DATA)
-    assert all(len(train) + len(test) == len(DATA) and not overlap(train, test) for train, test in folds)
+    assert all(
+        len(train) + len(test) == len(DATA) and not repeating(train, test, "rating").any() for train, test in folds
+    )
 
 
 @pytest.mark.parametrize(

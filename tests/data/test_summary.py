@@ -5,7 +5,7 @@ import jaxrec
 
 def test_counts():
     summary = jaxrec.inspect([("a", "x", 1), ("a", "y", 2), ("b", "x", 3), ("b", "x", 6)], [("a", "c"), ("a", "b")])
-    assert (summary["rows"], summary["users"], summary["items"], summary["density"]) == (3, 2, 2, 3 / 4)
+    assert (summary["rows"], summary["users"], summary["items"], summary["density"]) == (4, 2, 2, 3 / 4)
     assert summary["rating"] == {"min": 1, "mean": 3, "max": 6}
     assert (summary["trust_only_users"], summary["links_per_truster"]["max"]) == (1, 2)
     assert "1 rows repeat" in str(summary) and json.loads(json.dumps(summary)) == summary

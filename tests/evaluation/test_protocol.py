@@ -17,7 +17,14 @@ TRAIN = table("a x 5, a y 3, b x 4, c x 4, c y 2, c z 3, d w 0")
 def test_every_test_row_is_scored_and_unknown_ids_are_counted():
     found = jaxrec.evaluate(jaxrec.fit("mean", TRAIN), table("a z 5, new x 2, b odd 3"))
     assert found == pytest.approx(
-        {"rmse": np.sqrt(5 / 3), "mae": 1, "rows": 3, "unknown_user_rows": 1, "unknown_item_rows": 1}
+        {
+            "rmse": np.sqrt(5 / 3),
+            "mae": 1,
+            "rows": 3,
+            "unknown_user_rows": 1,
+            "unknown_item_rows": 1,
+            "repeated_rows": 0,
+        }
     )
 
 

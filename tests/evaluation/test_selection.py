@@ -67,7 +67,9 @@ def test_list_weights_recover_a_planted_mixture():
 
 
 def test_a_smaller_budget_plans_fewer_models_and_says_why(tiny):
-    (full, none_out), (some, left_out), (least, _) = (candidates.plan(tiny, "ranking", s, "") for s in (180, 15, 0.1))
+    (full, none_out, _), (some, left_out, _), (least, *_) = (
+        candidates.plan(tiny, "ranking", s, "") for s in (180, 15, 0.1)
+    )
     assert not none_out
     assert len(full) == len(some) + len(left_out) > len(some) >= len(least) == 1
     assert all("would take about" in reason for reason in left_out.values())

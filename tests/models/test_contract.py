@@ -2,13 +2,16 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxrec
+from jaxrec.fitting import make_trainer
 from jaxrec.models import registry
-from tests.models.every_model import as_clicks, brief, cases, each_model, fitted
+from jaxrec.training.trainer import first_choices
+from tests.models.every_model import as_clicks, brief, cases, each_model, engines_where, fitted, models_where
 
 TRIVIAL = {"rating": "mean", "click": "mean", "ranking": "popular"}
 
@@ -21,7 +24,7 @@ def test_it_learns_something(name, task, tiny_split):
     if name == TRIVIAL[task]:
         assert score["rows"] == len(test)
     elif task == "ranking":
-        assert score["ndcg@10"] > 0.9 * floor["ndcg@10"]
+        assert score["ndcg@10"] > 1.05 * floor["ndcg@10"]
     else:
         assert score["rmse"] < 0.98 * floor["rmse"]
 
@@ -76,15 +79,30 @@ def test_a_saved_model_restores_to_the_same_results(name, tiny_split, tmp_path):
     )
 
 
-@each_model
-def test_held_out_rows_change_no_bit(name, tiny):
+@engines_where(lambda model: model.stages)
+def test_validation_rows_change_no_bit_of_what_is_learnt_and_other_rows_do(name, tiny_split):
     """Also shows that one seed gives one result."""
-    train, test = jaxrec.split(tiny)
-    held = tiny.to_frame().merge(test.to_frame()[["user", "item"]], how="left", indicator=True)["_merge"] == "both"
-    changed = tiny.replace(rating=np.where(held, 6 - tiny.rating, tiny.rating), review=tiny.review.mask(held, "leak"))
-    sets = (train, jaxrec.split(changed)[0])
-    first, second = (jaxrec.fit(name, data, **brief(name)).predict(test) for data in sets)
-    pd.testing.assert_frame_equal(first, second, check_exact=True)
+    train = tiny_split[0]
+    settings = brief(name) | ({"patience": 0} if hasattr(registry.get(name).config, "patience") else {})
+    held = make_trainer(name, train, settings)[0].validation_mask()
+
+    def learnt(changed):
+        item = np.where(changed, (train.item + 7) % len(train.item_ids), train.item)
+        rating, review = np.where(changed, 6 - train.rating, train.rating), train.review.mask(changed, "leak")
+        trainer, config = make_trainer(name, train, settings)
+        data = trainer.loop.data
+        changes = {"item": item.astype(np.int32), "rating": rating, "review": None if data.review is None else review}
+        trainer = dataclasses.replace(trainer, loop=dataclasses.replace(trainer.loop, data=data.replace(**changes)))
+        params = trainer.validating(held).run(first_choices(trainer.model, config)).params
+        return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(params)]
+
+    assert learnt(np.zeros_like(held)) == learnt(held) != learnt(np.roll(held, 1))
+
+
+@models_where(lambda model: "rating" in model.tasks)
+def test_a_rating_models_lists_are_no_worse_than_popularity(name, tiny_split):
+    found, floor = (jaxrec.evaluate(fitted(each), tiny_split[1], relevant=4)["ndcg@10"] for each in (name, "popular"))
+    assert found >= floor
 
 
 @each_model
@@ -102,14 +120,10 @@ def test_it_is_refused_without_what_it_needs(name, tiny_split):
 
 
 @each_model
-def test_fold_in_serves_a_newcomer_or_is_refused(name, tiny_split):
+def test_fold_in_serves_a_newcomer(name, tiny_split):
     model, rows = fitted(name), tiny_split[0].to_frame()
     twin = rows.user.value_counts().index[0]
     history = rows[rows.user == twin].assign(user="newcomer")
-    if registry.get(name).fold_in is None:
-        with pytest.raises(jaxrec.UserError, match="cannot fold"):
-            model.with_users(history)
-        return
     grown = model.with_users(history)
     listed = grown.recommend(["newcomer"], top=5)
     assert listed.basis.tolist() == ["fold-in"] * 5
@@ -118,3 +132,17 @@ def test_fold_in_serves_a_newcomer_or_is_refused(name, tiny_split):
     items = rows.item.unique()
     new, old = (grown.predict(pd.DataFrame({"user": user, "item": items})).prediction for user in ("newcomer", twin))
     assert np.sqrt(np.mean((new - old) ** 2)) <= 0.75 * old.std() + 1e-6
+
+
+@models_where(lambda model: "ranking" in model.tasks)
+def test_a_newcomer_who_dislikes_everything_gets_none_of_it_back(name, tiny_split):
+    rows = tiny_split[0].to_frame().drop_duplicates("item").head(5).assign(user="grump", rating=-1)
+    listed = fitted(name, "ranking").with_users(rows).recommend("grump", top=100)
+    assert len(listed) == tiny_split[0].to_frame().item.nunique() - 5
+    assert not set(listed.item) & set(rows.item)
+
+
+def test_a_model_with_no_fold_in_refuses_newcomers(tiny_split):
+    model = jaxrec.fit(dataclasses.replace(registry.get("bias"), name="fixed", fold_in=None), tiny_split[0])
+    with pytest.raises(jaxrec.UserError, match="cannot fold"):
+        model.with_users(tiny_split[1])

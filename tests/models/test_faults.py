@@ -1,5 +1,7 @@
 """Faults that other libraries' users report, and changes to the data that must not matter, for every model."""
 
+import warnings
+
 import jax.export
 import numpy as np
 import pandas as pd
@@ -7,24 +9,25 @@ import pytest
 
 import jaxrec
 from jaxrec.training import checkpoints, loop
-from tests.models.every_model import brief, each_model, fitted, models_where
+from tests.models.every_model import brief, each_engine, each_model, engines_where, fitted, short_budget
 
 
 def main_metric(model, test):
     return next(iter(jaxrec.evaluate(model, test).values()))
 
 
-@models_where(lambda model: "rating" in model.tasks)
+@engines_where(lambda model: "rating" in model.tasks)
 def test_predictions_follow_the_rating_scale_and_zero_is_a_rating(name, tiny_split):
     train, test = tiny_split
     usual = fitted(name).predict(test).prediction
-    for low, step in ((-10, 5), (0, 0.25)):
-        moved = jaxrec.fit(name, train.replace(rating=low + step * (train.rating - 1))).predict(test).prediction
+    for low, step in ((-10, 5), (0, 0.25), (1e9, 1)):
+        rescaled = train.replace(rating=low + step * (train.rating - 1))
+        moved = jaxrec.fit(name, rescaled, **short_budget(name)).predict(test).prediction
         assert moved.between(low, low + 4 * step).all()
         assert np.sqrt(np.mean(((moved - low) / step + 1 - usual) ** 2)) < 0.1
 
 
-@each_model
+@each_engine
 def test_row_order_and_the_names_of_ids_change_nothing_beyond_seed_noise(name, tiny_split):
     def renamed(data):
         rng = np.random.default_rng(0)
@@ -40,7 +43,7 @@ def test_row_order_and_the_names_of_ids_change_nothing_beyond_seed_noise(name, t
     reloaded = jaxrec.load(train.to_frame(), trust, items, context=list(train.context))
     usual = main_metric(fitted(name), tiny_split[1])
     margin = 0.03 if fitted(name).task == "rating" else 0.15
-    assert main_metric(jaxrec.fit(name, reloaded), test) == pytest.approx(usual, rel=margin)
+    assert main_metric(jaxrec.fit(name, reloaded, **short_budget(name)), test) == pytest.approx(usual, rel=margin)
 
 
 @each_model
@@ -55,16 +58,17 @@ def test_five_items_a_user_who_has_them_all_an_empty_review_and_a_user_with_only
     lists = model.recommend(list("abe"))
     assert lists.groupby("user").item.agg(sorted).to_dict() == {"b": list("xyz"), "e": list("vwxyz")}
     assert np.isfinite(lists.score).all()
-    assert np.isfinite(model.predict(rows.assign(place="never seen")).prediction).all()
+    with warnings.catch_warnings(action="ignore"):
+        assert np.isfinite(model.predict(rows.assign(place="never seen")).prediction).all()
 
 
-@models_where(lambda model: hasattr(model.config, "learning_rate") and getattr(model.config, "solver", "") != "ridge")
+@engines_where(lambda model: hasattr(model.config, "learning_rate") and getattr(model.config, "solver", "") != "ridge")
 def test_a_wild_learning_rate_stops_with_the_epoch_and_a_remedy(name, tiny_split):
     with pytest.raises(jaxrec.Diverged, match=r"epoch \d+.*learning_rate"):
         jaxrec.fit(name, tiny_split[0], learning_rate=1e12, **brief(name))
 
 
-@each_model
+@each_engine
 def test_a_killed_fit_resumes_to_the_same_bits_and_every_step_lowers_for_accelerators(
     name, tiny_split, tmp_path, monkeypatch
 ):

@@ -54,7 +54,7 @@ def test_a_fit_runs_the_helpers_as_they_are_now(cell, tiny, request_):
     for edit in ("", "def gain(): return 1.5", "def shift(): return 1.0", CELL.replace('["level"]))', '["level"]+2))')):
         cell(edit)
         levels.append(level(jaxrec.fit(data=tiny, **request_), tiny))
-    assert levels == [2, 3, 4, 4] and set(jaxrec.fit(data=tiny, **request_).recommend(top=1).score.round(4)) == {4}
+    assert levels == [2, 3, 4, 4] and set(jaxrec.fit(data=tiny, **request_).recommend(top=1).prediction.round(4)) == {4}
 
 
 def test_an_edit_that_is_undone_leaves_no_trace(cell, tiny, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import jaxrec
 from jaxrec.models.contract import Query
 from jaxrec.serving import listing
-from jaxrec.serving.history import History
+from jaxrec.serving.history import Exclusions, History
 
 ROWS = pd.DataFrame(
     {"user": ["007"] * 5 + ["7", "7", "8"], "item": list("abcdeaba"), "rating": [1, 2, 3, 4, 5, 1, 2, 0]}
@@ -19,8 +19,11 @@ def small():
 
 def test_lists_hold_exactly_the_eligible_items(small):
     assert small.recommend().groupby("user").item.agg(set).to_dict() == {"7": set("cde"), "8": set("bcde")}
-    assert small.recommend("8", exclude=["e", "zz"], candidates=list("abde")).item.tolist() == ["d", "b"]
-    assert small.recommend([]).columns.tolist() == ["user", "rank", "item", "score", "basis"]
+    assert small.recommend("8", exclude=["e", "zz"], candidates=list("abde"), order="rating").item.tolist() == [
+        "d",
+        "b",
+    ]
+    assert small.recommend([]).columns.tolist() == ["user", "rank", "item", "score", "basis", "prediction"]
     assert small.recommend("8", candidates=[]).empty
 
 
@@ -56,7 +59,10 @@ def test_skipping_short_items_gives_the_exact_lists():
     allowed, scores = rng.random(9000) < 0.9, users @ items.T
     seen = np.argsort(-scores, axis=1)[:, [0, 2, 500]].astype(np.int32)
     history = History.packed(np.full(200, 3), {"item": seen.ravel()})
-    found = listing.ItemsByLength(users, items, allowed).best(Query(*[np.arange(200, dtype=np.int32)] * 5), 10, history)
+    query = Query(*[np.arange(200, dtype=np.int32)] * 5)
+    found = listing.ItemsByLength(users, items, allowed, np.arange(9000)).best(
+        query, 10, Exclusions(((history, query.user),))
+    )
     np.put_along_axis(scores, seen, -np.inf, axis=1)
     np.testing.assert_array_equal(found.items, np.argsort(np.where(allowed, -scores, np.inf), axis=1)[:, :10])
 

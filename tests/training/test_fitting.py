@@ -22,7 +22,9 @@ def test_an_outside_model_gets_ids_lists_and_saving(outside, tiny, tmp_path):
     model, means = jaxrec.restore(tmp_path / "model"), item_means(tiny)
     found = model.predict(pd.DataFrame({"user": tiny.user_ids[0], "item": means.index}))
     np.testing.assert_allclose(found.prediction, means, atol=1e-4)
-    assert model.recommend(tiny.user_ids[0], top=1, repeats=True).score[0] == pytest.approx(means.max(), abs=1e-4)
+    assert model.recommend(tiny.user_ids[0], top=1, repeats=True, order="rating").score[0] == pytest.approx(
+        means.max(), abs=1e-4
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux" or jax.default_backend() != "cpu", reason="Counts Linux's maps of CPU code")

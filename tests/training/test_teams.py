@@ -14,6 +14,7 @@ import jaxrec
 from jaxrec.data import team as teams
 from jaxrec.data.features import ContextCoder
 from jaxrec.data.io.scanning import read_share
+from jaxrec.data.repeats import merged
 from jaxrec.fitting import make_trainer
 from jaxrec.models import registry
 from jaxrec.models.common import factors
@@ -98,11 +99,11 @@ def test_the_shares_add_up_to_what_one_process_loads(ratings, tmp_path, size, fo
     else:
         ratings.iloc[:, : 3 if form == "untimed" else 4].to_parquet(path, row_group_size=70)
     trust = pd.DataFrame({"truster": ["late", "outsider"], "trustee": ["ü3", "late"]})
-    alone = jaxrec.load(path, trust=trust)
+    alone = merged(jaxrec.load(path, trust=trust))
     assert len(alone) < len(ratings)
 
     def work(team):
-        share = read_share(jaxrec.scan(path, trust=trust), team)
+        share = merged(read_share(jaxrec.scan(path, trust=trust), team))
         return share, share.whole(), share.user_counts, (share.size, share.task, share.scale, share.notes)
 
     for share, whole, user_counts, facts in between(size, work):
@@ -118,11 +119,11 @@ def test_shares_agree_on_context_that_only_some_of_them_have(ratings, tmp_path):
     heat = (ratings.index % 2 + ratings.index // 700).where(ratings.index >= 300)
     ratings.assign(mood=mood, heat=heat).to_parquet(path := tmp_path / "ratings.parquet", row_group_size=100)
     options = {"context": ["mood", "heat"], "numeric": "heat"}
-    alone = jaxrec.load(path, **options)
-    assert len(jaxrec.load(path)) < len(alone) < len(ratings)
+    alone = merged(jaxrec.load(path, **options))
+    assert len(merged(jaxrec.load(path))) < len(alone) < len(ratings)
 
     def work(team):
-        share = read_share(jaxrec.scan(path, **options), team)
+        share = merged(read_share(jaxrec.scan(path, **options), team))
         return share.whole(), ContextCoder.fit(share), share.notes
 
     for whole, coder, notes in between(3, work):
@@ -147,7 +148,7 @@ def test_a_share_that_loses_every_row_still_takes_part(tmp_path):
     pd.DataFrame({"user": [1, 2, 1, 2], "item": 7, "rating": [5, 5, 0, 1]}).to_parquet(tmp_path / "ratings.parquet")
 
     def work(team):
-        share = read_share(tmp_path / "ratings.parquet", team)
+        share = merged(read_share(tmp_path / "ratings.parquet", team))
         return len(share), share.task, factors.mean_and_scale(share)
 
     assert between(2, work) == [(0, "click", (0.5, 0.5)), (2, "click", (0.5, 0.5))]
@@ -249,5 +250,5 @@ def test_every_process_keeps_the_whole_history_on_disk(tiny, monkeypatch):
 
 def test_one_process_fits_a_scan_as_it_does_the_loaded_data(ratings, capsys):
     scanned = jaxrec.fit("bias", jaxrec.scan(ratings.rename(columns={"user": "who"}), columns={"user": "who"}))
-    assert "the latest of each is kept" in capsys.readouterr().err
+    assert "a model learns the latest of each" in capsys.readouterr().err
     pd.testing.assert_frame_equal(scanned.predict(ratings), jaxrec.fit("bias", ratings).predict(ratings))
