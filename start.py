@@ -2,6 +2,7 @@
 
 python3 start.py demo [flags of `jaxrec compare`]
 python3 start.py test [pytest arguments]
+python3 start.py quick [pytest arguments]    the tests that are not marked slow
 """
 
 import os
@@ -12,10 +13,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+PYTEST = ["pytest", "--numprocesses=auto", "--maxprocesses=8"]
 # What to install, and what to run.
 JOBS = {
     "demo": (".", ["jaxrec", "compare"]),
-    "test": (".[test]", ["pytest", "--numprocesses=auto", "--maxprocesses=8"]),
+    "test": (".[test]", PYTEST),
+    "quick": (".[test]", [*PYTEST, "-m", "not slow"]),
 }
 
 

@@ -34,6 +34,7 @@ Every model at its default settings, on `jaxrec.split(data, test=0.2, seed=0)` o
 ranked over the whole catalogue, with every test row relevant. They cover four sets, since the networks take long on
 the larger catalogues; `--tasks=ranking` adds the others. The best figure for each set is
 in bold. A dash means that the model cannot run on that set, for a reason given at the end.
+The figures in the manual for ml-1m come from a copy without times.
 
 ```sh
 python -m experiments.leaderboard

@@ -22,6 +22,10 @@ def load(name: str) -> Dataset:
 
     Public sets are kept in the user's cache folder. If `JAXREC_DATA` names a folder, they are read from its
     subfolder `name` and nothing is downloaded.
+
+    Example:
+        >>> jaxrec.datasets.load("demo").task
+        'rating'
     """
     if name == "demo":
         return demo()

@@ -61,6 +61,10 @@ def fit(
         checkpoint: a folder for progress. Repeating a killed call resumes from it; a finished call empties it.
         progress: whether to write the task and progress bars to standard error.
         **settings: any of the model's config fields, such as `rank=30`.
+
+    Example:
+        >>> jaxrec.fit("als", jaxrec.datasets.load("demo"), rank=8, progress=False).config.rank
+        8
     """
     started = time.perf_counter()
     trainer, config = make_trainer(

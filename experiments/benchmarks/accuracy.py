@@ -1,6 +1,6 @@
 """The accuracy of `bayes-mf`, `auto` and fold-in at their defaults, on the same split folders as the races.
 
-python -m experiments.benchmarks.accuracy --part=ratings|lists|fold-in [--datasets=a,b] [--models=a,b] [--splits=DIR]
+python -m experiments.benchmarks.accuracy --part=ratings|lists|liked|fold-in [--datasets=a,b] [--models=a,b]
 """
 
 import time
@@ -34,6 +34,14 @@ def lists(split: Split, name: str) -> dict[str, Any]:
     return {"ndcg@10": jaxrec.evaluate(model, split.test)["ndcg@10"], "seconds": model.report["seconds"], **blend}
 
 
+def liked(split: Split, name: str) -> dict[str, Any]:
+    """Lists from a fit to the ratings, less their times. A hit is a test rating of 3/4 of the top one, or more."""
+    data = jaxrec.load(split.train.drop(columns="timestamp", errors="ignore"), split.optional("trust"))
+    model, test = jaxrec.fit(name, data, progress=False), split.test[["user", "item", "rating"]]
+    found = jaxrec.evaluate(model, test, relevant=0.75 * data.scale[1])
+    return {metric: found[metric] for metric in ("ndcg@10", "rmse") if metric in found}
+
+
 def fold_in(split: Split, name: str) -> dict[str, Any]:
     """RMSE on the test rows of users who were left out of training, with their links; and the time to serve one."""
     train, trust, users = split.train, split.optional("trust"), split.train.user.unique()
@@ -61,6 +69,7 @@ _RATED = ["filmtrust", "ciaodvd", "ciao", "epinions", "ml-100k", "ml-1m", "amazo
 _PARTS = {
     "ratings": (ratings, _RATED, ["bayes-mf"]),
     "lists": (lists, ["filmtrust", "lastfm", "ml-100k", "ciao", "ml-1m"], ["auto"]),
+    "liked": (liked, ["filmtrust", "ciaodvd", "ml-100k"], ["auto", "ease", "popular", "als"]),
     "fold-in": (fold_in, ["filmtrust", "ciaodvd", "ml-100k", "ml-1m"], ["bayes-mf", "als"]),
 }
 _PART = flags.DEFINE_enum("part", "ratings", list(_PARTS), "What to measure.")

@@ -15,6 +15,10 @@ def k_core(data: Dataset, k: int = 5, *, item_k: int | None = None) -> Dataset:
     """The largest set of rows in which every user has `k` rows and every item `item_k` (by default, `k` too).
 
     Repeats count once. Trust links and item attributes stay.
+
+    Example:
+        >>> int(jaxrec.k_core(jaxrec.datasets.load("demo"), 20).to_frame().user.value_counts().min())
+        20
     """
     item_k = k if item_k is None else item_k
     if not all(isinstance(least, numbers.Integral) and least >= 1 for least in (k, item_k)):
@@ -33,6 +37,11 @@ def threshold(data: Dataset, at_least: float, *, keep_ratings: bool = False) -> 
     """The rows rated `at_least` or higher, as unrated feedback for ranking unless `keep_ratings` is set.
 
     The other rows move to `ruled_out`, so that no list holds an item that its user has rated.
+
+    Example:
+        >>> data = jaxrec.load({"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]})
+        >>> jaxrec.threshold(data, 4).ruled_out_frame().to_numpy().tolist()
+        [['ann', 'jam']]
     """
     if data.rating is None:
         raise UserError(f"A threshold needs ratings, and {data.name} has none.")

@@ -131,6 +131,11 @@ def split(
         by: "random"; "time" for the newest rows; or "last" for the newest row of each user who has two or more.
         task: what the split is for, by default the data's own task. Only for "click" does a random split part the
             rows of one user and item, by their context.
+
+    Example:
+        >>> past, future = jaxrec.split(jaxrec.datasets.load("demo"), test=0.1, by="time")
+        >>> len(past), len(future)
+        (10800, 1200)
     """
     _check_data(data)
     if not isinstance(test, numbers.Real) or not 0 < test < 1:
@@ -145,7 +150,12 @@ def split(
 
 
 def folds(data: Dataset, k: int = 5, seed: int = 0, *, task: str | None = None) -> list[tuple[Dataset, Dataset]]:
-    """`k` pairs of (train, test), in which each row is a test row once. `task` is as for `split`."""
+    """`k` pairs of (train, test), in which each row is a test row once. `task` is as for `split`.
+
+    Example:
+        >>> sum(len(test) for _, test in jaxrec.folds(jaxrec.datasets.load("demo"), k=3))
+        12000
+    """
     _check_data(data)
     if not isinstance(k, numbers.Integral) or not 2 <= k <= len(data):
         raise UserError(f"The number of folds must be from 2 to the number of rows ({len(data):,}), not {k!r}.")

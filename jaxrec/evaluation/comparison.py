@@ -86,6 +86,10 @@ def compare(
         progress: whether to report each fit on standard error.
         rerun: the command for reports to quote, in place of this call.
         **options: how to read tables given as files, as for `load`: `columns`, `encoding` and the like.
+
+    Example:
+        >>> jaxrec.compare(jaxrec.datasets.load("demo"), ["als"], seeds=1, progress=False).best
+        'als'
     """
     for name in options.keys() - {field.name for field in dataclasses.fields(ReadOptions)}:
         hint = "Give trust, items and context to `load`, and a model's settings after its name, as 'als:rank=8'."

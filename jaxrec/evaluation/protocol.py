@@ -50,6 +50,11 @@ def evaluate(
             every row but negative ones. With this or `cutoffs`, a rating or click model is measured on lists too.
         order: as for `Fitted.recommend`.
         **options: those of `load`, such as `columns` and `encoding`.
+
+    Example:
+        >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+        >>> jaxrec.evaluate(jaxrec.fit("popular", rows, progress=False), {"user": ["bob"], "item": ["jam"]})["hr@10"]
+        1.0
     """
     scorer, ranks = model.scorer, model.task == "ranking" or cutoffs is not None or relevant is not None
     lengths = check_cutoffs(cutoffs)

@@ -97,6 +97,10 @@ def tune(
         devices: as for `fit`.
         progress: whether to write progress to standard error.
         **settings: config fields to hold fixed.
+
+    Example:
+        >>> len(jaxrec.tune("bias", jaxrec.datasets.load("demo"), trials=3, progress=False).trials)
+        3
     """
     started, trials = time.perf_counter(), check_count("trials", trials)
     trainer, config = make_trainer(model, data, settings, seed=seed, task=task, preset=preset, devices=devices)

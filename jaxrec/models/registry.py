@@ -32,7 +32,12 @@ _registered: dict[str, Model] = {}
 
 
 def register(model: Model) -> Model:
-    """Makes your own model available by name. Registering a name again replaces it, as rerunning a cell should."""
+    """Makes your own model available by name. Registering a name again replaces it, as rerunning a cell should.
+
+    Example:
+        >>> jaxrec.register(jaxrec.models.get("als").variant("small-als", rank=4)).name
+        'small-als'
+    """
     if model.name in BUILT_IN:
         raise UserError(f"{model.name!r} is a built-in model. Give yours another name.")
     if not model.tasks or not set(model.tasks) <= set(TASKS):
@@ -46,6 +51,12 @@ def names() -> list[str]:
 
 
 def get(name: str) -> Model:
+    """A built-in or registered model.
+
+    Example:
+        >>> jaxrec.models.get("cfm").tasks
+        ('click', 'rating', 'ranking')
+    """
     if name in _registered:
         return _registered[name]
     if name not in BUILT_IN:
@@ -55,7 +66,12 @@ def get(name: str) -> Model:
 
 
 def list_models() -> pd.DataFrame:
-    """One row a model: its tasks, the data it needs and can use, its presets, and whether it folds users in."""
+    """One row a model: its tasks, the data it needs and can use, its presets, and whether it folds users in.
+
+    Example:
+        >>> jaxrec.list_models().set_index("model").needs["nn-mf-tr"]
+        'trust'
+    """
     return pd.DataFrame(
         {
             "model": model.name,

@@ -109,6 +109,12 @@ class Fitted:
 
         A model that knows its uncertainty adds `deviation`, and `lower` and `upper` of the central `interval`.
         `options` are those of `load`, such as `columns` and `encoding`.
+
+        Example:
+            >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+            >>> model = jaxrec.fit("bias", rows, progress=False)
+            >>> model.predict({"user": ["bob", "cy"], "item": ["jam", "jam"]}).basis.tolist()
+            ['model', 'unknown-user']
         """
         if not 0 < interval < 1:
             raise UserError(f"interval must be between 0 and 1, such as 0.9, not {interval!r}.")
@@ -131,6 +137,12 @@ class Fitted:
 
         A model of ratings or clicks lists what the user would both choose and like, and adds its `prediction`.
         `choices` are `exclude`, `candidates`, `context`, `repeats` and `order`, as `recommend_pages` describes them.
+
+        Example:
+            >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+            >>> model = jaxrec.fit("bias", rows, progress=False)
+            >>> model.recommend("bob").item.tolist()
+            ['jam']
         """
         pages = list(self.recommend_pages(users, top, **choices))
         return pages[0] if len(pages) == 1 else pd.concat(pages, ignore_index=True)
@@ -204,7 +216,14 @@ class Fitted:
 
     @isolation.isolated()
     def with_users(self, ratings: Any = None, trust: Any = None, **options: Any) -> Self:
-        """A model that also knows these users, without retraining. A known user's new rows join their old ones."""
+        """A model that also knows these users, without retraining. A known user's new rows join their old ones.
+
+        Example:
+            >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+            >>> model = jaxrec.fit("bias", rows, progress=False)
+            >>> model.with_users({"user": ["cy"], "item": ["jam"], "rating": [3]}).recommend("cy").item.tolist()
+            ['tea']
+        """
         scorer = self.scorer
         if scorer.model.fold_in is None:
             raise UserError(f"{self.name} cannot fold users in. Train it again with their rows included.")
@@ -260,7 +279,12 @@ class Fitted:
 
     @isolation.isolated()
     def similar_items(self, item: Any, top: int = 10) -> pd.DataFrame:
-        """`rank, item, similarity`: the training items most like `item`; none if the model learnt nothing of it."""
+        """`rank, item, similarity`: the training items most like `item`; none if the model learnt nothing of it.
+
+        Example:
+            >>> jaxrec.fit("als", jaxrec.datasets.load("demo"), progress=False).similar_items("i1", top=3).shape
+            (3, 3)
+        """
         values = similarity.to_item(self.scorer, self._index("item", item), self.report["rows"])
         best = np.argsort(-values, kind="stable")[: min(top, np.count_nonzero(values > 0))]
         return pd.DataFrame({"rank": np.arange(len(best)) + 1, "item": self.item_ids[best], "similarity": values[best]})
@@ -329,5 +353,13 @@ class Fitted:
 
 @isolation.isolated()
 def restore(path: PathLike) -> Fitted:
-    """Opens a file that `Fitted.save` wrote. If it holds your own model, register that first."""
+    """Opens a file that `Fitted.save` wrote. If it holds your own model, register that first.
+
+    Example:
+        >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+        >>> model = jaxrec.fit("bias", rows, progress=False)
+        >>> model.save("model.jaxrec")
+        >>> jaxrec.restore("model.jaxrec")
+        <bias for rating: 2 users, 2 items>
+    """
     return Fitted(**saving.restore(path))

@@ -68,6 +68,10 @@ def load(
             there is one), `quotes` (False if `"` is an ordinary character), `decimal` ("." or ","), `date_order`
             ("dmy", "mdy" or "ymd"), `time_unit` (what numbers in the time column are: "s", "ms", "us", "ns", "days",
             "yyyymmdd" or "count"), `keep_outliers` and `sheet`. Each is needed only where a message asks for it.
+
+    Example:
+        >>> jaxrec.load({"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]})
+        <Dataset 'data': 3 rows, 2 users, 2 items, ratings>
     """
     if isinstance(ratings, Dataset):
         if trust is not None or items is not None:
@@ -77,7 +81,12 @@ def load(
 
 
 def inspect(data: Any, *args: Any, **options: Any) -> Summary:
-    """Counts, scale, degrees and what loading left out, for a `Dataset` or for the arguments of `load`."""
+    """Counts, scale, degrees and what loading left out, for a `Dataset` or for the arguments of `load`.
+
+    Example:
+        >>> jaxrec.inspect(jaxrec.datasets.load("demo"))["rows"]
+        12000
+    """
     return summarise(load(data, *args, **options))
 
 

@@ -23,7 +23,12 @@ class Scan:
 
 
 def scan(ratings: Any, trust: Any = None, **options: Any) -> Scan:
-    """What `load` takes, left for `fit` to read. On several machines, each may then read only its share of it."""
+    """What `load` takes, left for `fit` to read. On several machines, each may then read only its share of it.
+
+    Example:
+        >>> jaxrec.fit("popular", jaxrec.scan({"user": ["ann"], "item": ["tea"]}), progress=False)
+        <popular for ranking: 1 users, 1 items>
+    """
     return Scan(ratings, {"trust": trust, **options})
 
 
