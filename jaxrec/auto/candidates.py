@@ -50,6 +50,7 @@ def _core_seconds(size: Size) -> float:
 
 _CORE = "draat:rescored=0:max_history=128"
 _BAYES = Candidate("bayes-mf", lambda size: 15 + 60 * size.rows + 0.3 * (size.users + size.items))
+_LONG_CHAIN = Candidate("bayes-mf:epochs=60", lambda size: 3 * _BAYES.seconds(size) - 30, label="bayes-mf")
 _NEIGHBOURS = Candidate("item-knn", lambda size: 3 + 20 * size.rows)
 _MACHINE = Candidate("cfm", lambda size: 15 + 200 * size.rows, _has_context)
 # Most promising first.
@@ -90,6 +91,8 @@ def plan(data: Dataset, task: str, budget: float, named: str = "") -> Plan:
         return Plan([_member(entry) for entry in entries], {}, budget)
     size = Size(len(data) / 1e6, len(data.user_ids) / 1e3, len(data.item_ids) / 1e3)
     suited = [candidate for candidate in _CANDIDATES[task] if candidate.suits(data)]
+    if suited[0] is _BAYES and _LONG_CHAIN.seconds(size) <= budget / 3:
+        suited[0] = _LONG_CHAIN  # which averages away most of the sampler's own noise
     if (seconds := suited[0].seconds(size)) > budget:
         # One fit with no validation costs half as much.
         name = "ials" if task == "ranking" else _BAYES.text if seconds / 2 <= budget else "als"

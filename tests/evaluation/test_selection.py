@@ -74,6 +74,7 @@ def test_a_smaller_budget_plans_fewer_models_and_says_why(tiny):
     assert len(full) == len(some) + len(left_out) > len(some) >= len(least) == 1
     assert all("would take about" in reason for reason in left_out.values())
     assert [[v.label for v in candidates.plan(tiny, "rating", s, "")[0]] for s in (10, 1)] == [["bayes-mf"], ["als"]]
+    assert [candidates.plan(tiny, "rating", s).variants[0].config("rating").epochs for s in (180, 30)] == [60, 20]
 
 
 def test_the_clock_stops_a_plan_that_overruns(tiny, monkeypatch):
