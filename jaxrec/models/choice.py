@@ -21,9 +21,9 @@ from jaxrec.models.config import Settings
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Trained
 from jaxrec.models.linear.trivial import NoConfig
 
-# Chosen on validation rows of five public sets of ratings.
+# Chosen on validation rows of five public sets of ratings, and one of clicks.
 _RANK, _POWER_STEPS, _DEGREE_POWER, _SHRINKAGE, _POPULARITY = 31, 4, 0.25, 0.5, 0.15
-PREDICTION_WEIGHT = {"rating": 0.1, "click": 0.1}
+PREDICTION_WEIGHT = {"rating": 0.1, "click": 0.5}  # a predicted click is itself partly a choice, in its context
 _LEADERS = 64  # the items among which a user's best score is sought
 
 
