@@ -114,6 +114,8 @@ def make_trainer(
     config = model.configured(task, preset, **settings)
     if model.shares_rows is not None and not model.shares_rows(model.settings(config, task)):
         data = data.whole()
+    for note in preparing.unused_notes(model, task, data) if progress else ():
+        _log.info(note)
     reading, data = Reading.of(data), preparing.training_data(model, config, task, data)
     if offset := preparing.rating_offset(data, task):
         data = data.replace(rating=data.labels - offset)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.io.ids import read_items_by_user
+from jaxrec.data.io.table import listed
 from jaxrec.data.keys import pair_keys
 from jaxrec.serving import lookup
 from jaxrec.serving.history import Exclusions, History
@@ -26,6 +27,8 @@ class NamedItems(NamedTuple):
         item = lookup.positions(item_ids, ids)
         if len(ids) and (item < 0).all():
             warnings.warn(f"The model knows none of the items in {purpose}, such as {ids[0]!r}.", stacklevel=5)
+        elif purpose == "candidates" and len(unknown := ids[item < 0].unique()):
+            warnings.warn(f"Candidates that the model does not know cannot be listed: {listed(unknown)}.", stacklevel=5)
         return cls(None if users is None else users[item >= 0], item[item >= 0])
 
     def mask(self, item_slots: int) -> np.ndarray:

@@ -40,6 +40,16 @@ def training_data(model: Model, config: Any, task: str, data: Dataset) -> Datase
     return only_used(model, config, only_likes(data) if task == "ranking" else data).compact(listable=True)
 
 
+def unused_notes(model: Model, task: str, data: Dataset) -> list[str]:
+    """What the data has and this fit will not learn from. Times go unsaid, since most models have no use for them."""
+    given = [name for name, field in INPUTS.items() if getattr(data, field) is not None and name != "timestamps"]
+    unused = [name for name in given if name not in model.uses]
+    notes = [f"{model.name} does not use the {' or '.join(unused)} given."] if unused else []
+    if task == "ranking" and data.task == "rating" and data.threshold is None:
+        notes.append("For ranking, a low rating counts as a choice like any other. A threshold rules such rows out.")
+    return notes
+
+
 def only_likes(data: Dataset) -> Dataset:
     """`data` with the rows that cannot be likes ruled out."""
     if data.scale[0] > 0 or not data.team.total(int((low := dislikes(data.labels, data.scale)).any())):

@@ -112,3 +112,11 @@ def test_later_files_are_read_in_the_training_files_time_unit(tiny_split, tmp_pa
     rows = tiny_split[0].to_frame()[["user", "item", "rating"]]
     jaxrec.fit("bias", rows.assign(timestamp=50 * np.arange(len(rows)))).save(tmp_path / "model")
     assert jaxrec.restore(tmp_path / "model").read(rows.head(1).assign(timestamp=45_000)).timestamp[0] == 45_000
+
+
+def test_what_a_fit_or_a_list_leaves_out_is_said(tiny, capsys):
+    model = jaxrec.fit("popular", tiny)
+    said = capsys.readouterr().err
+    assert "does not use the trust or reviews or items or context" in said and "threshold" in said
+    with pytest.warns(UserWarning, match="cannot be listed: 'novel'"):
+        model.recommend("u1", candidates=["i1", "novel"])
