@@ -56,6 +56,6 @@ def rank(model: Fitted, sample: Dataset, k: int, order: str) -> Rankings:
     scores = np.where(scorer.popularity[query.item] > 0, scorer.list_scores(query, order), -np.inf)
     users, owner = np.unique(query.user, return_inverse=True)
     best = best_of_pairs(owner, scores, len(users), k)
-    items, hits = np.append(query.item, -1)[best], np.append(sample.labels > 0, False)[best]
+    items, hits = np.append(query.item, [-1])[best], np.append(sample.labels > 0, False)[best]
     relevant = np.bincount(owner, sample.labels).astype(np.int64)
     return Rankings(users, items, hits, relevant, scorer.history.length[users], int(np.sum(scorer.popularity > 0)))

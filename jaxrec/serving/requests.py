@@ -54,4 +54,4 @@ def among(
     row, item = row[eligible], item[eligible]
     scores = scorer.list_scores(query.rows(row)._replace(item=item), order)
     best = best_of_pairs(row, scores, len(query.user), k)
-    return Lists(np.append(item, -1)[best], np.append(scores, 0)[best])
+    return Lists(np.pad(item, (0, 1), constant_values=-1)[best], np.pad(scores, (0, 1))[best])

@@ -174,7 +174,7 @@ class Scorer:
         unknown, activity = self.unknown_user, self.popularity
         if side == "item":
             unknown, activity = self.unknown_item, self.history.length
-        distinct, place = np.unique(np.append(ids, unknown), return_inverse=True)
+        distinct, place = np.unique(np.append(ids, [unknown]), return_inverse=True)
         grid = np.meshgrid(np.argpartition(-activity, _PROBES)[:_PROBES], distinct)
         others, own = (each.ravel().astype(np.int32) for each in grid)
         user, item = (own, others) if side == "user" else (others, own)
