@@ -42,7 +42,9 @@ bias = registry.get("bias")
 own = dataclasses.replace(bias, name="own", stages=[dataclasses.replace(bias.stages[0], prepare=prepare)])
 jaxrec.fit(dataclasses.replace(own, score_pairs=lambda c, p, query: jnp.asarray(table)[query.item]), data,
     progress=False).predict(data)
-assert "_score_page" not in kept(), "the model's table was written"
+from jax._src.compilation_cache import decompress_executable
+entries = [decompress_executable(path.read_bytes()) for path in folder.rglob("*-cache")]
+assert not any(np.float32(table).tobytes() in entry for entry in entries), "the model's table was written"
 jaxrec.fit(own, data, progress=False).predict(data)
 jax.jit(private)(1.0)
 assert "_score_page" in kept() and "private" not in kept()
