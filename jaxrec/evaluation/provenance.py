@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
@@ -27,7 +26,7 @@ def hardware() -> str:
     with contextlib.suppress(OSError):
         processor = [*re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()), processor][0]
     used = f"{cores.count()} core{'s' * (cores.count() > 1)}"
-    return f"{used} of {processor}" + ("" if cores.on_cpu() else f", {jax.devices()[0].device_kind}")
+    return ", ".join(filter(None, [f"{used} of {processor}", cores.accelerator_name()]))
 
 
 def plain(facts: Mapping[str, Any]) -> dict[str, Any]:

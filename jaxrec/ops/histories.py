@@ -142,7 +142,7 @@ def wide_times(histories: Histories, rows: Array, table: Array) -> Array:
 
         return lax.fori_loop(0, (length + _UNROLLED - 1) // _UNROLLED, add, jnp.zeros(table.shape[1]))
 
-    return lax.map(one_row, rows) if cores.on_cpu() else jax.vmap(one_row)(rows)
+    return jax.vmap(cores.unbatched_on_cpu(one_row))(rows)
 
 
 def padded(histories: Histories, rows: Array, cap: int, key: Array | None = None) -> tuple[Array, Array, Array]:

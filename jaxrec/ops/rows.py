@@ -77,7 +77,7 @@ def _widths(lengths: np.ndarray, entries: int) -> np.ndarray:
     """More widths mean less padding but a longer compile, which only larger data repays. `lengths` is sorted."""
     if entries < _TINY:
         return 8 ** np.arange(1, 5)
-    if entries < (_SMALL if cores.on_cpu() else 100 * _SMALL):
+    if entries < cores.suited().few_widths_below:
         return 4 ** np.arange(1, 7)
     ladder = 2 ** np.arange(13)
     if entries > 30 * _SMALL:
@@ -91,12 +91,11 @@ def _widths(lengths: np.ndarray, entries: int) -> np.ndarray:
 
 
 def _block_entries(entries: int) -> int:
-    """A CPU wants a block to stay in its cache; an accelerator wants few, large blocks."""
-    return 2048 if cores.on_cpu() else int(np.clip(round_up(entries // 16, steps=1), 4096, 1 << 22))
+    return int(np.clip(round_up(entries // 16, steps=1), *cores.suited().solver_entries))
 
 
 def lane_count(entries: int) -> int:
-    if device_count() > 1 or not cores.on_cpu():
+    if not cores.use_threads():
         return device_count()
     return int(np.clip(entries // _ENTRIES_FOR_A_CORE, 1, cores.count()))
 

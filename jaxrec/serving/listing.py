@@ -39,6 +39,7 @@ class Columns(NamedTuple):
         return cls(order.astype(np.int32), place)
 
 
+@functools.partial(cores.jit_for_one_core, static_argnums=(0, 1))
 def _best_of_page(
     score: Callable[..., Array],
     k: int,
@@ -62,10 +63,6 @@ def _best_of_page(
     return lax.fori_loop(0, blocks, one_block, (jnp.zeros(shape), jnp.zeros(shape, jnp.int32)))
 
 
-_on_one_core = cores.jit_for_one_core(_best_of_page, static_argnums=(0, 1))
-_on_accelerator = jax.jit(_best_of_page, static_argnums=(0, 1))
-
-
 def best_items(
     score: Callable[..., Array],
     inputs: Any,
@@ -81,10 +78,9 @@ def best_items(
 
     `allowed` is a mask in the order of `columns`. With `in_order`, the scores are in that order already.
     """
-    count = len(query.user)
-    most_rows, most_scores = (128, 1 << 24) if cores.on_cpu() else (2048, 1 << 28)
-    height = 1 if count <= 8 else int(np.clip(round_up(most_scores // len(allowed), steps=1), 1, most_rows))
-    size, compiled = height * _BLOCKS_IN_A_PAGE, _on_one_core if cores.on_cpu() else _on_accelerator
+    count, suited = len(query.user), cores.suited()
+    height = 1 if count <= 8 else min(round_up(suited.list_scores // len(allowed), steps=1), suited.list_users)
+    size = height * _BLOCKS_IN_A_PAGE
 
     def one_page(first: int) -> tuple[np.ndarray, np.ndarray]:
         rows = np.arange(first, min(first + size, count))
@@ -94,7 +90,7 @@ def best_items(
         row[: len(item)], column[: len(item)] = owner % height, columns.place[item]
         bounds = np.searchsorted(owner, np.arange(0, size + 1, height, dtype=np.int32)).astype(np.int32)
         page, order = query.rows(picks), None if in_order else columns.item
-        found = compiled(score, k, inputs, page, order, allowed, (row, column, bounds), -(-len(rows) // height))
+        found = _best_of_page(score, k, inputs, page, order, allowed, (row, column, bounds), -(-len(rows) // height))
         scores, best = (np.asarray(part).reshape(size, k)[: len(rows)] for part in found)
         return np.where(scores > -np.inf, columns.item.take(best, mode="clip"), -1), scores
 

@@ -229,7 +229,8 @@ class Scorer:
 
     def _best(self, ranker: Trained, query: Query, k: int, allowed: np.ndarray, excluded: Exclusions) -> Lists:
         model, config, params = ranker
-        if model.vectors is None or len(query.user) * len(allowed) < _WORTH_SORTING_ITEMS or not cores.on_cpu():
+        prune = cores.suited().prunes_items and len(query.user) * len(allowed) >= _WORTH_SORTING_ITEMS
+        if model.vectors is None or not prune:
             score, columns = item_scorer(model, len(allowed)), self.columns
             return listing.best_items(score, (config, params), query, k, allowed[columns.item], excluded, columns)
         base, users, items = _vectors(model.vectors, config, params)

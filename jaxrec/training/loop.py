@@ -43,7 +43,7 @@ class StageResult(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _init(init: Callable[..., Any], config: Settings, inputs: Any, words: jax.Array) -> Any:
-    # Strong types, or the second step would see other types than the first and compile again.
+    # A step returns no weak types, so one in the first state would make the second epoch compile again.
     state = init(config, inputs, _key(words, 0))
     return everywhere(jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state))
 
@@ -66,7 +66,7 @@ def _export(export: Callable[..., Any], config: Settings, inputs: Any, state: An
 
 @jax.jit
 def _has_nan(state: Any) -> jax.Array:
-    # Only a sum of squares is NaN exactly when a value is: infinities of both signs would cancel to NaN in a sum.
+    # Squares, because a plain sum would also be NaN for infinities of both signs.
     floats = [leaf for leaf in jax.tree.leaves(state) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.isnan(sum(jnp.vdot(leaf, leaf) for leaf in floats))
 
@@ -85,7 +85,7 @@ class Loop:
         if self.progress:
             _log.info(message)
 
-    @isolation.isolated()  # so that running out of memory refuses this model alone
+    @isolation.isolated()  # so that a lack of memory stops only this model
     def run(
         self,
         stage: Stage,
@@ -103,7 +103,7 @@ class Loop:
             if stage.init is None or stage.step is None:
                 return StageResult(inputs, 0, [])
             inputs = placement.place(inputs, self.mesh)
-            # A stage's stream depends on its name alone, so switching another stage off leaves it as it was.
+            # Seeded by the stage's name, so that switching another stage off does not change its random numbers.
             words = np.random.SeedSequence([self.seed, *stage.name.encode()]).generate_state(2)
             shapes = jax.tree.leaves(_init.eval_shape(stage.init, config, inputs, words))
             needed = 2 * sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
@@ -129,7 +129,7 @@ class Loop:
                         point["validation"], loss = watch.measure(export(state))
                         if loss < run.best_loss:
                             after.best, after.best_epoch, after.best_loss = state, len(after.curve), loss
-                    run = after  # in one step, so that an interrupt never finds half an epoch
+                    run = after  # one assignment, so that an interrupt never saves half an epoch
                     if checkpoint is not None and checkpoint.due():
                         checkpoint.save(run)
                     bar.set_postfix({name: value for name, value in point.items() if name != "seconds"}, refresh=False)
@@ -149,7 +149,7 @@ class Loop:
         assert stage.step is not None
         started = time.perf_counter()
         with placement.using(self.mesh):
-            if stage.threaded and self.mesh is None and cores.on_cpu():
+            if stage.threaded and cores.use_threads():
                 with cores.without_blas_threads():
                     state, info = stage.step(config, inputs, state, _key(words, epoch))
                     broken = _has_nan(state).block_until_ready()

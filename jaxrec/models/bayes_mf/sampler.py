@@ -19,7 +19,7 @@ from jaxrec.models.bayes_mf.features import Design
 from jaxrec.models.bayes_mf.priors import Prior
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Query
-from jaxrec.ops import noise
+from jaxrec.ops import cores, noise
 from jaxrec.ops.linalg import einsum
 from jaxrec.ops.rows import Rows, group_both
 from jaxrec.ops.solve import solve_rows
@@ -256,12 +256,7 @@ def step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[St
         return chain, _count(chain, carry[1])
 
     carry = state.chain, jax.tree.map(jnp.zeros_like, state.means)
-    if isinstance(key, jax.core.Tracer):
-        carry = lax.fori_loop(0, SWEEPS_IN_AN_EPOCH, advance, carry)
-    else:
-        for number in range(SWEEPS_IN_AN_EPOCH):
-            carry = advance(number, carry)
-    return _close_epoch(inputs, state, *carry)
+    return _close_epoch(inputs, state, *cores.repeat(SWEEPS_IN_AN_EPOCH, advance, carry))
 
 
 def export(config: Settings, inputs: Inputs, state: State) -> dict[str, Any]:

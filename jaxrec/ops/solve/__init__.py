@@ -78,8 +78,8 @@ def sum_rows(rows: Rows, table: Array, weight: ArrayLike = 1.0) -> Array:
 
 
 def widened(columns: int) -> int:
-    """Whole SIMD vectors: on CPU, products take less time with 40 columns than with 33."""
-    return columns + -columns % 8 if cores.on_cpu() else columns
+    """The width to pad a table of this many columns to."""
+    return columns + -columns % cores.suited().column_multiple
 
 
 def _widen(table: Array) -> Array:
@@ -96,7 +96,7 @@ def _entry_terms(shared: _Shared, block: Block) -> tuple[Array, Array, Array]:
     """The design, target and weight of a block."""
     target, weight = block.values
     shift = 0 if shared.offset is None else take(shared.offset, block.columns)
-    return take(shared.table, block.columns), target - shift, jnp.where(block.real, weight, 0)
+    return take(shared.table, block.columns), target - shift, jnp.where(block.mask, weight, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +139,7 @@ class _Sum:
         return self.pieces(shared, block)
 
     def pieces(self, shared: _Shared, block: Block) -> Array:
-        weight = jnp.where(block.real, block.values[0], 0)
+        weight = jnp.where(block.mask, block.values[0], 0)
         return einsum("bnk,bn->bk", take(shared.table, block.columns), weight)[:, : self.k]
 
     def joined(self, shared: _Shared, row: Array, sums: Array) -> Array:

@@ -15,10 +15,10 @@ from jaxrec.ops.sharding import AXIS, device_count
 
 
 class Block(NamedTuple):
-    """Some slots of one width: (height, width) arrays, of which `real` marks what is not padding."""
+    """Some slots of one width: (height, width) arrays, with `mask` False in the padding."""
 
     columns: Array
-    real: Array
+    mask: Array
     values: tuple[Array, ...]
 
 
@@ -45,11 +45,9 @@ def take(table: Array, indices: Array) -> Array:
 
 def map_rows(kernel: Kernel, rows: Rows, values: tuple[Any, ...], shared: Any, empty: Any) -> Array:
     """(rows, k), with `empty` for rows that have no entries. Each of `values` is a scalar or like `rows.columns`."""
-    lanes = len(rows.plan)
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((rows, values, shared, empty)))
-    if traced or device_count() > 1 or not cores.on_cpu():
+    if not cores.use_threads(rows, values, shared, empty):
         return _map_together(kernel, rows, values, shared, empty)
-    parts = cores.each(lambda lane: _map_on_one_core(kernel, lane, rows, values, shared), range(lanes))
+    parts = cores.each(lambda lane: _map_on_one_core(kernel, lane, rows, values, shared), range(len(rows.plan)))
     return _in_row_order(rows, parts, empty)
 
 
@@ -95,8 +93,8 @@ def _map_lane(kernel: Kernel, lane: Any, rows: Rows, values: tuple[Any, ...], sh
                 return jnp.full((height, width), flat, jnp.float32)
             return part(flat, first_entry, height * width).reshape(height, width)
 
-        real = jnp.arange(width) < part(rows.slot_length, first_slot, height)[:, None]
-        block = Block(entries(rows.columns), real, tuple(map(entries, values)))
+        mask = jnp.arange(width) < part(rows.slot_length, first_slot, height)[:, None]
+        block = Block(entries(rows.columns), mask, tuple(map(entries, values)))
         return first_slot, part(rows.slot_row, first_slot, height), block
 
     def write_block(group: int, number: Array, results: Array) -> Array:
