@@ -36,12 +36,13 @@ def draw(train: Dataset, test: Dataset, count: int, relevant: float | None) -> D
     taken = np.unique(pairs[np.isin(pairs >> 32, users) & (pairs & 0xFFFFFFFF < len(catalogue))])
     first, last = np.searchsorted(taken, [users << 32, (users + 1) << 32])
     free = len(catalogue) - (last - first)
-    # One draw from each of `size` equal stretches of a user's free items is distinct with no retries.
+    # A user's free items are cut into `size` equal stretches. One draw from each gives distinct items with no retries.
     size = np.minimum(free, count)
     owner = np.repeat(np.arange(len(users)), size)
     stretch = np.arange(len(owner)) - (np.cumsum(size) - size)[owner]
     low, high = ((stretch + end) * free[owner] // size[owner] for end in (0, 1))
     nth_free = random.randint(low, high, dtype=np.int64)
+    # The nth free item is n plus the number of taken items below it.
     free_before = taken - (np.arange(len(taken)) - np.repeat(first, last - first))
     drawn = users[owner] << 32 | nth_free
     pairs = np.append(liked, drawn + np.searchsorted(free_before, drawn, side="right") - first[owner])

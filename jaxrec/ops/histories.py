@@ -1,4 +1,11 @@
-"""Each user's items (or each item's users) in flat arrays, read under `jit` as dense blocks or as capped lists."""
+"""Each user's items (or each item's users) in flat arrays, read under `jit` as dense blocks or as capped lists.
+
+Example:
+    >>> user, item, rating = np.array([0, 1, 0]), np.array([2, 0, 1]), np.array([5.0, 3.0, 4.0])
+    >>> rated = jax.device_put(Histories.of(user, item, n_rows=2, values=rating))
+    >>> dense(rated, rows=jnp.array([0, 1]), width=3).tolist()
+    [[0.0, 4.0, 5.0], [3.0, 0.0, 0.0]]
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
@@ -18,6 +25,7 @@ Carry = TypeVar("Carry")
 
 _TILE = 16
 _UNROLLED = 4
+_ENTRIES_AT_ONCE = 1024
 
 
 class Histories(NamedTuple):
@@ -68,18 +76,26 @@ def as_sparse(histories: Histories, width: int) -> sparse.csr_array:
     return sparse.csr_array(entries, shape=(len(histories.start), width))
 
 
-def appended(old: Histories, new: Histories) -> tuple[dict[str, Any], dict[str, Any]]:
-    """On the host: `new`'s starts and lengths once it follows `old`, and the columns and values of both.
+def appended(old: Histories, new: Histories) -> Histories:
+    """On the host: `new`, with its entries placed after those of `old`, so that `old`'s starts remain valid in it.
 
     The arrays grow in rounded steps, so that few calls compile.
     """
     used, added = int((old.start + old.length).max()), int(new.length.sum())
     spare = max(len(old.columns), round_up(used + added + 1)) - used - added
-    entries = {
-        name: np.concatenate([kept[:used], getattr(new, name)[:added], np.zeros(spare, kept.dtype)])
-        for name, kept in (("columns", old.columns), ("values", old.values))
-    }
-    return {"start": used + new.start, "length": new.length}, entries
+    columns, values = (
+        np.concatenate([first[:used], second[:added], np.zeros(spare, first.dtype)])
+        for first, second in ((old.columns, new.columns), (old.values, new.values))
+    )
+    return Histories(used + new.start, new.length, columns, values)
+
+
+def for_params(matrix: Histories) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays with a row for each user, which go in `params["users"]`, and the rest.
+
+    `Histories(**rows, **entries)` joins them again.
+    """
+    return {"start": matrix.start, "length": matrix.length}, {"columns": matrix.columns, "values": matrix.values}
 
 
 def capped(histories: Histories, cap: int) -> np.ndarray:
@@ -90,9 +106,10 @@ def capped(histories: Histories, cap: int) -> np.ndarray:
 
 
 def each_tile(histories: Histories, rows: Array, visit: Callable[..., Carry], carry: Carry) -> Carry:
-    """Folds `visit(carry, owner (t,), entry (t, w), real (t, w))` over every entry of `rows`, in time that suits them.
+    """Folds `visit(carry, owner (t,), entry (t, w), mask (t, w))` over the entries of `rows`, t tiles of w at a time.
 
-    `owner` is a position in `rows`, and `entry` indexes `columns` and `values`. The loop cannot be differentiated.
+    `owner` is a position in `rows`, and `entry` indexes `columns` and `values`. The time is proportional to the number
+    of entries, so the loop's length is traced and it cannot be differentiated.
     """
     start, length = histories.start[rows], histories.length[rows]
     tiles, at_once = (length + _TILE - 1) // _TILE, min(max(len(rows), 8), 512)
@@ -102,8 +119,8 @@ def each_tile(histories: Histories, rows: Array, visit: Callable[..., Carry], ca
         tile = number * at_once + jnp.arange(at_once)
         owner = jnp.minimum(jnp.searchsorted(ends, tile, side="right", method=method), len(rows) - 1)
         place = ((tile - ends[owner] + tiles[owner]) * _TILE)[:, None] + jnp.arange(_TILE)
-        real = place < length[owner, None]
-        return visit(carry, owner, jnp.where(real, start[owner, None] + place, 0), real)
+        mask = place < length[owner, None]
+        return visit(carry, owner, jnp.where(mask, start[owner, None] + place, 0), mask)
 
     return lax.fori_loop(0, (ends[-1] + at_once - 1) // at_once, step, carry)
 
@@ -111,8 +128,8 @@ def each_tile(histories: Histories, rows: Array, visit: Callable[..., Carry], ca
 def dense(histories: Histories, rows: Array, width: int, fill: float = 0.0) -> Array:
     """(len(rows), width): the values of some rows, and `fill` where they have no entry."""
 
-    def write(block: Array, owner: Array, entry: Array, real: Array) -> Array:
-        column = jnp.where(real, histories.columns[entry], width)
+    def write(block: Array, owner: Array, entry: Array, mask: Array) -> Array:
+        column = jnp.where(mask, histories.columns[entry], width)
         return block.at[owner[:, None], column].set(histories.values[entry], mode="drop")
 
     return each_tile(histories, rows, write, jnp.full((len(rows), width), fill, jnp.float32))
@@ -121,11 +138,34 @@ def dense(histories: Histories, rows: Array, width: int, fill: float = 0.0) -> A
 def times(histories: Histories, rows: Array, table: Array) -> Array:
     """(len(rows), k): some rows of the matrix times `table` (columns, k)."""
 
-    def add(sums: Array, owner: Array, entry: Array, real: Array) -> Array:
-        weight = jnp.where(real, histories.values[entry], 0)
+    def add(sums: Array, owner: Array, entry: Array, mask: Array) -> Array:
+        weight = jnp.where(mask, histories.values[entry], 0)
         return sums.at[owner].add(jnp.einsum("tw,twk->tk", weight, table[histories.columns[entry]]))
 
     return each_tile(histories, rows, add, jnp.zeros((len(rows), table.shape[1])))
+
+
+def dots(histories: Histories, rows: Array, other: Callable[[Array, Array], Array]) -> Array:
+    """(len(rows),): each row's dot product with a vector of its own, given as `other(position in rows, column)`."""
+
+    def add(sums: Array, owner: Array, entry: Array, mask: Array) -> Array:
+        terms = histories.values[entry] * other(owner[:, None], histories.columns[entry])
+        return sums.at[owner].add(jnp.where(mask, terms, 0).sum(axis=1))
+
+    return each_tile(histories, rows, add, jnp.zeros(len(rows)))
+
+
+def whole_times(histories: Histories, table: Array) -> Array:
+    """`times` for every row of a matrix from `Histories.of`. It pads no row to a tile, which suits short rows."""
+    total, size = jnp.sum(histories.length), min(_ENTRIES_AT_ONCE, len(histories.columns))
+    rows = jnp.cumsum(jnp.zeros(len(histories.columns), jnp.int32).at[histories.start].add(1)) - 1
+
+    def add(number: Array, sums: Array) -> Array:
+        entry = number * size + jnp.arange(size)
+        value = jnp.where(entry < total, histories.values[entry], 0)
+        return sums.at[rows[entry]].add(value[:, None] * table[histories.columns[entry]])
+
+    return lax.fori_loop(0, (total + size - 1) // size, add, jnp.zeros((len(histories.start), table.shape[1])))
 
 
 def wide_times(histories: Histories, rows: Array, table: Array) -> Array:
@@ -153,6 +193,6 @@ def padded(histories: Histories, rows: Array, cap: int, key: Array | None = None
     length, slot = histories.length[rows, None], jnp.arange(cap)
     span = jnp.maximum(length, cap)
     phase = 0 if key is None else noise.integers(key, length.shape, span)
-    place, real = slot * (span // cap) + (slot * (span % cap) + phase) // cap, slot < length
-    entry = jnp.where(real, histories.start[rows, None] + place, 0)
-    return jnp.where(real, histories.columns[entry], 0), jnp.where(real, histories.values[entry], 0), real
+    place, mask = slot * (span // cap) + (slot * (span % cap) + phase) // cap, slot < length
+    entry = jnp.where(mask, histories.start[rows, None] + place, 0)
+    return jnp.where(mask, histories.columns[entry], 0), jnp.where(mask, histories.values[entry], 0), mask

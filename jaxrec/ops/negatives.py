@@ -1,11 +1,19 @@
-"""Items to set against a user's own, drawn under `jit` with no rejection loop."""
+"""Negative sampling: items that a user lacks, drawn under `jit` with no rejection loop.
+
+Example:
+    >>> own = jax.device_put(Histories.of(np.array([0, 0, 0]), np.array([0, 1, 3]), n_rows=1))
+    >>> drawn, usable = sample(jax.random.key(0), own, users=jnp.array([0]), count=20, items=5)
+    >>> np.unique(drawn).tolist()
+    [2, 4]
+"""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrec.ops import noise
 from jaxrec.ops.histories import Histories
+from jaxrec.ops.search import partition_point
 
 
 def sample(key: Array, histories: Histories, users: Array, count: int, items: ArrayLike) -> tuple[Array, Array]:
@@ -18,22 +26,19 @@ def sample(key: Array, histories: Histories, users: Array, count: int, items: Ar
     start, length = histories.start[users, None], histories.length[users, None]
     missing = jnp.asarray(items) - length
     nth = noise.integers(key, (len(users), count), missing)
-    halvings = 32 - lax.clz(jnp.max(length))
-
-    # Below a user's j-th item lie `columns[j] - j` that they lack, so a binary search counts their items below the nth.
-    def halve(turn: Array, below: Array) -> Array:
-        probe = below + (1 << (halvings - 1 - turn))
-        passed = (probe <= length) & (histories.columns[start + probe - 1] - (probe - 1) <= nth)
-        return jnp.where(passed, probe, below)
-
-    below = lax.fori_loop(0, halvings, halve, jnp.zeros_like(nth))
+    # The nth missing item is n plus the number of the user's own items below it. Below their j-th own item,
+    # `columns[j] - j` are missing.
+    below = partition_point(lambda j: histories.columns[start + j] - j <= nth, jnp.zeros_like(nth), length)
     return jnp.where(missing > 0, nth + below, 0), missing > 0
 
 
 def catalogue(key: Array, items: ArrayLike, size: int, length: int) -> tuple[Array, Array]:
-    """`length` places in order of popularity, and how many items each stands for, which is 0 past the last item.
+    """A weighted sample of about `size` items, for a sum over all of them. Items are numbered most popular first.
 
-    They are the first `size` / 2, then an even sample of the rest that fits in as many again.
+    The first `size` / 2 are always taken. The rest are taken at a fixed stride from a random start.
+
+    Returns:
+        The items (length,), and their weights (length,): 1, then the stride, then 0 past the last item.
     """
     half, place = size // 2, jnp.arange(length)
     stride = jnp.maximum(-((half - jnp.asarray(items)) // half), 1)

@@ -1,4 +1,10 @@
-"""Each row's nearest other rows by cosine, found in blocks, in time that grows with the data and not its square."""
+"""Each row's nearest other rows by cosine, found in blocks, in time that grows with the data and not its square.
+
+Example:
+    >>> vectors = jnp.array([[1.0, 0.0], [0.0, 1.0], [0.9, 0.1], [0.1, 0.9]])
+    >>> jax.jit(nearest, static_argnames="count")(vectors, jnp.ones(4, bool), count=1, key=jax.random.key(0)).tolist()
+    [[2], [3], [0], [1]]
+"""
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +17,7 @@ from jaxrec.ops.topk import top_k
 
 _TREES = 8
 _QUERIES_AT_ONCE = 128
+_NEW_ROWS_AT_ONCE = 64
 _CELLS_AT_ONCE = 1 << 21
 LONGEST_COLUMN = 4096
 
@@ -28,10 +35,10 @@ def nearest(vectors: Array, present: Array, count: int, key: Array, leaf_size: i
     present = jnp.pad(present, (0, spare))
 
     def within(leaf: Array) -> tuple[Array, Array]:
-        table, barred = unit[leaf].T, jnp.where(present[leaf], 0, -jnp.inf)
+        table, absent = unit[leaf].T, jnp.where(present[leaf], 0, -jnp.inf)
 
         def search(queries: Array) -> tuple[Array, Array]:
-            cosine, place = top_k(unit[queries] @ table + barred, count + 1)
+            cosine, place = top_k(unit[queries] @ table + absent, count + 1)
             return cosine, leaf[place]
 
         return lax.map(search, leaf.reshape(-1, _QUERIES_AT_ONCE))
@@ -64,29 +71,58 @@ def norms(matrix: sparse.csr_array, shrink: float) -> np.ndarray:
     return np.sqrt(matrix.power(2).sum(axis=1) + shrink + 1e-30)
 
 
+def _unit(matrix: sparse.csr_array, shrink: float) -> sparse.csr_array:
+    return sparse.csr_array(sparse.diags_array(1 / norms(matrix, shrink)) @ matrix, dtype=np.float32)
+
+
+def _best_others(cosines: sparse.csr_array, own: np.ndarray, counts: np.ndarray) -> sparse.csr_array:
+    cosines.data[cosines.indices == np.repeat(own, np.diff(cosines.indptr))] = 0
+    return largest(cosines, counts)
+
+
 def similar_rows(matrix: sparse.csr_array, counts: np.ndarray | int, shrink: float) -> sparse.csr_array:
     """For each row x, up to `counts` other rows y with the highest positive x·y / √((‖x‖² + shrink)(‖y‖² + shrink)).
 
-    Runs on the host. A column with over `LONGEST_COLUMN` entries speaks only for the rows in which it weighs most.
+    Runs on the host. For speed, a column leads only to the rows y with its `LONGEST_COLUMN` largest entries.
     """
     total = matrix.shape[0]
-    unit = sparse.csr_array(sparse.diags_array(1 / norms(matrix, shrink)) @ matrix, dtype=np.float32)
+    unit = _unit(matrix, shrink)
     columns, counts = strongest(unit.T.tocsr(), LONGEST_COLUMN), np.broadcast_to(counts, total)
-    reach = np.minimum((unit != 0) @ np.diff(columns.indptr), total).astype(np.int32)
-    # Rows that reach a similar number of others share a block, so little of it is padding.
-    order = order_by(reach)
+    overlaps = np.minimum((unit != 0) @ np.diff(columns.indptr), total).astype(np.int32)
+    # Rows that overlap a similar number of others share a block, so little of it is padding.
+    order = order_by(overlaps)
     cuts = np.flatnonzero(
-        np.diff(np.cumsum(reach[order], dtype=np.int64) // _CELLS_AT_ONCE + np.frexp(reach[order])[1])
+        np.diff(np.cumsum(overlaps[order], dtype=np.int64) // _CELLS_AT_ONCE + np.frexp(overlaps[order])[1])
     )
 
     def search(rows: np.ndarray) -> sparse.csr_array:
-        found = unit[rows] @ columns
-        found.data[found.indices == np.repeat(rows, np.diff(found.indptr))] = 0
-        return largest(found, counts[rows])
+        return _best_others(unit[rows] @ columns, rows, counts[rows])
 
     found = sparse.vstack(cores.each(search, np.split(order, cuts + 1)), format="csr")[np.argsort(order)]
     found.sort_indices()
     return found
+
+
+def similar_to(
+    new: sparse.csr_array,
+    own: np.ndarray,
+    matrix: sparse.csr_array,
+    lengths: np.ndarray,
+    counts: np.ndarray,
+    shrink: float,
+) -> sparse.csr_array:
+    """`similar_rows` for a few `new` rows. It does not transpose `matrix`, which would take longer than the search.
+
+    Args:
+        own: each new row's number, so that it is not its own neighbour if `matrix` has that row.
+        lengths: `norms(matrix, shrink)`.
+    """
+    unit, blocks = _unit(new, shrink), []
+    for first in range(0, len(own), _NEW_ROWS_AT_ONCE):
+        rows = slice(first, first + _NEW_ROWS_AT_ONCE)
+        cosines = sparse.csr_array((matrix @ unit[rows].toarray().T).T / lengths)
+        blocks.append(_best_others(cosines, own[rows], counts[rows]))
+    return sparse.vstack(blocks, format="csr").sorted_indices()
 
 
 def strongest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:

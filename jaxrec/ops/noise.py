@@ -2,6 +2,13 @@
 
 On CPU these run and compile several times faster than `jax.random`'s samplers, which matters for dropout, walks and
 Gibbs noise. Their streams are also the same in every JAX version.
+
+Example:
+    >>> for_table, for_order = split(jax.random.key(0))
+    >>> normal(for_table, (100, 8)).shape
+    (100, 8)
+    >>> sorted(shuffled(for_order, jnp.arange(5), count=5).tolist())
+    [0, 1, 2, 3, 4]
 """
 
 import math
@@ -78,8 +85,8 @@ def shuffled(key: Array, positions: Array, count: ArrayLike) -> Array:
 
     def permute(x: Array) -> Array:
         left, right = x >> half, x & mask
-        for turn in range(4):
-            left, right = right, left ^ (_hash(key, right + np.uint32(turn << 16)) & mask)
+        for number in range(4):
+            left, right = right, left ^ (_hash(key, right + np.uint32(number << 16)) & mask)
         return (left << half) | right
 
     start = permute(positions.astype(jnp.uint32) % size)

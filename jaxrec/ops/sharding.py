@@ -15,7 +15,7 @@ def device_count() -> int:
 
 
 def by_batch(values: Array) -> Array:
-    """Asks for the first axis to be split over the devices; what is computed from it follows."""
+    """Asks for the first axis to be split over the devices. What is computed from it is split too."""
     if device_count() == 1 or len(values) % device_count():
         return values
     return lax.with_sharding_constraint(values, PartitionSpec(AXIS))

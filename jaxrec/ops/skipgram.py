@@ -5,12 +5,16 @@ proportion to count^¾. Three choices make a batch a few small matrix products:
 
 - word2vec draws a window's width at random. Here a pair at distance δ has that draw's mean weight, 1 − (δ − 1)/window.
 - A sequence's negatives are tokens from the rest of the batch, weighted by count^−¼ to give the same expectation.
-- Steps are AdaGrad's, one rate a token, which needs no schedule and keeps a batch's repeats of a token stable.
+- Steps are AdaGrad's, one rate a token, which needs no schedule and is stable when a batch repeats a token.
 
-    sequences = skipgram.pack(tokens, document)
-    state = skipgram.init(key, vocabulary, 32)
-    state, loss = skipgram.epoch(state, sequences, key)  # under jit, once an epoch
-    state.vectors
+Example:
+    >>> sequences = pack(tokens=np.array([0, 1, 2, 3, 4]), document=np.array([0, 0, 0, 1, 1]), length=4)
+    >>> sequences.tolist()
+    [[0, 1, 2, -1], [3, 4, -1, -1]]
+    >>> state = init(jax.random.key(0), vocabulary=5, dimension=8)
+    >>> state, loss = jax.jit(epoch)(state, sequences, jax.random.key(1))
+    >>> state.vectors.shape
+    (5, 8)
 
 Reference: Mikolov, Sutskever, Chen, Corrado and Dean (2013), "Distributed Representations of Words and Phrases and
 their Compositionality".
@@ -70,21 +74,22 @@ def gradients(
     distance = np.abs(np.arange(length)[:, None] - np.arange(length))
     nearness = np.where(distance > 0, np.maximum(1 - (distance - 1) / window, 0), 0).astype(np.float32)
 
-    def dealt(values: Array) -> Array:
+    def mixed(values: Array) -> Array:
+        """The batch rearranged so that each row holds tokens of other sequences."""
         return values.reshape(length, batch, *values.shape[2:]).swapaxes(0, 1)
 
     # Each token meets its own sequence's contexts, labelled 1, then as many from other sequences, labelled 0.
-    targets = jnp.concatenate([contexts, dealt(contexts)], axis=1)
+    targets = jnp.concatenate([contexts, mixed(contexts)], axis=1)
     label = (np.arange(2 * length) < length).astype(np.float32)
-    pull = present[:, :, None] * nearness * present[:, None, :]
-    push = (present * (present @ nearness) * negatives / length)[:, :, None] * dealt(rarity)[:, None, :]
-    weight = jnp.concatenate([pull, push], axis=2)
+    positive = present[:, :, None] * nearness * present[:, None, :]
+    negative = (present * (present @ nearness) * negatives / length)[:, :, None] * mixed(rarity)[:, None, :]
+    weight = jnp.concatenate([positive, negative], axis=2)
     scores = jnp.einsum("bid,bjd->bij", vectors, targets)
     errors = weight * (jax.nn.sigmoid(scores) - label)
     own, others = jnp.split(jnp.einsum("bij,bid->bjd", errors, vectors), 2, axis=1)
-    # Logarithms cost as much as the rest of the step, so the first sequence stands for the batch's loss.
+    # Logarithms cost as much as the rest of the step, so only the first sequence's loss is computed.
     loss = jnp.sum(weight[0] * (jax.nn.softplus(scores[0]) - label * scores[0]))
-    return errors @ targets, own + others.swapaxes(0, 1).reshape(own.shape), jnp.stack([loss, pull[0].sum()])
+    return errors @ targets, own + others.swapaxes(0, 1).reshape(own.shape), jnp.stack([loss, positive[0].sum()])
 
 
 def epoch(
@@ -108,7 +113,7 @@ def epoch(
     rarity = jnp.maximum(counts, 1) ** -0.25
     steps = -(-total // batch_size)
     rarity *= steps * batch_size * sequences.shape[1] / jnp.maximum(counts @ rarity, 1)
-    # Repeats of a token within a batch add up, where word2vec would take them one at a time.
+    # A token's gradients within a batch add up, so a frequent token gets a lower rate.
     rate = learning_rate * lax.rsqrt(jnp.maximum(counts / steps, 1))
     positions = jnp.arange(steps * batch_size)
     order = jnp.where(positions[:, None] < total, sequences[noise.shuffled(key, positions, total)], -1)

@@ -3,6 +3,11 @@
 Drawing one of u's items with weight (raters − 1), then one of its other raters uniformly, reaches v with probability
 proportional to the items that both rated. A trust link is one more choice, with a single user at its far end.
 
+Example:
+    >>> rated = sparse.coo_array(np.array([[1, 0], [1, 0], [0, 1]]))  # only users 0 and 1 share an item
+    >>> walk(jax.device_put(graph(rated)), jax.random.key(0), starts=jnp.array([0, 2]), length=4).tolist()
+    [[0, 1, 0, 1], [-1, -1, -1, -1]]
+
 Reference: Zhang, Yu, Wang, Shah and Zhang (2017), "Collaborative User Network Embedding for Social Recommender
 Systems".
 """
@@ -17,6 +22,7 @@ from scipy import sparse
 from jaxrec.data.team import ALONE, Team
 from jaxrec.ops import noise
 from jaxrec.ops.rows import order_by
+from jaxrec.ops.search import partition_point
 from jaxrec.ops.spread import spread
 
 
@@ -53,13 +59,13 @@ def graph(
     item, others = np.repeat(np.arange(items), np.diff(by_item.indptr)), np.diff(starts) - 1
     owner, members = by_item.indices, by_item.indices
     spans = np.stack([starts[item], others[item]], axis=1)
-    chance = _shares(owner, others[item], users, team)
+    chance = _normalised(owner, others[item], users, team)
     if links is not None and link_share > 0:
         links = sparse.coo_array(links)
-        # A user with no link keeps their items even at a share of 1.
+        # A user with no link walks through items, even where `link_share` is 1.
         chance = chance * np.where(np.bincount(links.row, minlength=users) > 0, 1 - link_share, 1)[owner]
         links = links if team.is_last else sparse.coo_array(links.shape)
-        chance = np.concatenate([chance, link_share * _shares(links.row, links.data, users)])
+        chance = np.concatenate([chance, link_share * _normalised(links.row, links.data, users)])
         far_ends = np.stack([starts[-1] + np.arange(links.nnz), np.ones(links.nnz, int)], axis=1)
         spans, owner = np.concatenate([spans, far_ends]), np.concatenate([owner, links.row])
         members = np.concatenate([members, links.col])
@@ -68,13 +74,14 @@ def graph(
     order = order[order_by(owner[order])]
     owner = owner[order]
     bounds = np.searchsorted(owner, np.arange(users + 1))
-    running = np.concatenate([[0], np.cumsum(_shares(owner, chance[order], users))])
+    running = np.concatenate([[0], np.cumsum(_normalised(owner, chance[order], users))])
     cumulative = running[1:] - running[bounds[owner]]
     columns = (cumulative.astype(np.float32), spans[order], members.astype(np.int32))
     return Graph(team.total(bounds).astype(np.int32), *(spread(team, column, spare=1) for column in columns))
 
 
-def _shares(owner: np.ndarray, weight: np.ndarray, users: int, team: Team = ALONE) -> np.ndarray:
+def _normalised(owner: np.ndarray, weight: np.ndarray, users: int, team: Team = ALONE) -> np.ndarray:
+    """Each weight over the sum of its owner's."""
     total = team.total(np.bincount(owner, weight, users).astype(float))
     return weight / np.where(total > 0, total, 1)[owner]
 
@@ -82,20 +89,14 @@ def _shares(owner: np.ndarray, weight: np.ndarray, users: int, team: Team = ALON
 def walk(graph: Graph, key: Array, starts: Array, length: int) -> Array:
     """One walk from each of `starts`, as int32 (starts, length). From a user with nowhere to go, all are −1."""
     widths = jnp.diff(graph.bounds)
-    halvings = 32 - lax.clz(widths.max())
 
     def step(here: Array, number: Array) -> tuple[Array, Array]:
         choice_key, member_key = noise.split(noise.fold(key, number))
         target = noise.uniform(choice_key, here.shape)
-        last = graph.bounds[here + 1] - 1
-
-        def halve(turn: Array, low: Array) -> Array:
-            probe = low + (1 << (halvings - 1 - turn))
-            return jnp.where((probe <= last) & (graph.cumulative[probe - 1] <= target), probe, low)
-
-        first, count = graph.spans[lax.fori_loop(0, halvings, halve, graph.bounds[here])].T
+        low, last = graph.bounds[here], graph.bounds[here + 1] - 1
+        first, count = graph.spans[partition_point(lambda choice: graph.cumulative[choice] <= target, low, last)].T
         drawn = graph.members[first + noise.integers(member_key, here.shape, count)]
-        # The draw leaves out an item's last rater, who stands in for the walker.
+        # The draw is among all of an item's raters but the last, who is taken if it lands on the walker.
         there = jnp.where(drawn == here, graph.members[first + count], drawn)
         there = jnp.where((here >= 0) & (widths[here] > 0), there, -1)
         return there, there

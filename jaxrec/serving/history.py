@@ -15,7 +15,8 @@ from jaxrec.ops.rows import order_by, spans
 class History:
     """User u has `length[u]` rows from `start[u]`, in `columns` followed by `added`. There is always an "item" column.
 
-    Folded-in rows go in `added`, so that serving a newcomer does not copy everyone else's.
+    Folded-in rows go in `added`, so that serving a newcomer does not copy everyone else's. Unlike `ops.histories`,
+    which is a matrix for compiled code, this keeps repeated pairs and columns of any type, and may lie on disk.
     """
 
     start: np.ndarray

@@ -24,6 +24,9 @@ def test_blocks_and_products_match_the_dense_matrix(matrix, laid_out):
     rows, table = np.array([11, 0, 5, 5, 9, 10, 11]), jax.random.normal(jax.random.key(0), (ITEMS, 3))
     np.testing.assert_allclose(histories.dense(laid_out, rows, ITEMS, -1), np.where(matrix, matrix, -1)[rows], 1e-6)
     np.testing.assert_allclose(histories.times(laid_out, rows, table), matrix[rows] @ table, atol=1e-4)
+    np.testing.assert_allclose(histories.whole_times(laid_out, table), matrix @ table, atol=1e-4)
+    dots = histories.dots(laid_out, rows, lambda position, column: table[column, position % 3])
+    np.testing.assert_allclose(dots, (matrix[rows] @ table)[np.arange(7), np.arange(7) % 3], atol=1e-4)
 
 
 def test_a_repeated_entry_gets_the_mean_and_a_zero_stays():
@@ -33,13 +36,13 @@ def test_a_repeated_entry_gets_the_mean_and_a_zero_stays():
 
 def test_capped_lists_hold_distinct_entries_with_equal_chances(matrix, laid_out):
     rows = np.tile(np.arange(len(matrix)), 2000)
-    columns, values, real = map(np.asarray, histories.padded(laid_out, rows, 16, jax.random.key(0)))
+    columns, values, mask = map(np.asarray, histories.padded(laid_out, rows, 16, jax.random.key(0)))
     lengths = np.count_nonzero(matrix, axis=1)
-    np.testing.assert_array_equal(real.sum(axis=1), np.minimum(lengths, 16)[rows])
-    np.testing.assert_allclose(values, matrix[rows[:, None], columns] * real, 1e-6)
-    assert (np.diff(columns) > 0)[real[:, 1:]].all()
+    np.testing.assert_array_equal(mask.sum(axis=1), np.minimum(lengths, 16)[rows])
+    np.testing.assert_allclose(values, matrix[rows[:, None], columns] * mask, 1e-6)
+    assert (np.diff(columns) > 0)[mask[:, 1:]].all()
     shares = np.zeros(matrix.shape)
-    np.add.at(shares, (rows[:, None], columns), real / 2000)
+    np.add.at(shares, (rows[:, None], columns), mask / 2000)
     np.testing.assert_allclose(shares, (matrix > 0) * 16 / np.maximum(lengths, 16)[:, None], atol=0.05)
 
 

@@ -36,6 +36,9 @@ def test_similar_rows_match_the_dense_formula():
     place = np.argsort(np.argsort(-cosine, axis=1), axis=1)
     found = neighbours.similar_rows(sparse.csr_array(dense), counts, shrink=2.0)
     np.testing.assert_allclose(found.toarray(), np.where(place < counts[:, None], cosine, 0), atol=1e-6)
+    matrix, own = sparse.csr_array(dense), np.arange(120) % 60
+    again = neighbours.similar_to(matrix[own], own, matrix, norms, counts[own], shrink=2.0)
+    np.testing.assert_allclose(again.toarray(), found.toarray()[own], atol=1e-6)
 
 
 def test_strongest_cuts_only_long_rows():

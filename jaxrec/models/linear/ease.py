@@ -10,6 +10,9 @@ Windows: with `window`, B is learnt from runs of that many items in each user's 
 histories. That finds which items are taken up together, and adds to the usual model in a blend.
 Limit: the inverse has at most `max_size` rows. If users and features both exceed that, only the commonest features
 stay, and the other items are not scored. Ties go to the more popular item. An unknown user is served by popularity.
+
+In `params`, `inverse` is P or A, and `own` is Z. The dual also has `holders`, which is Zᵀ, and `peers`, each user's
+weights over the training users: 1 on themselves, or −Zz / reg for a newcomer. An item's `gain` undoes its scaling.
 """
 
 import dataclasses
@@ -17,21 +20,19 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset, Links, round_up, slots
 from jaxrec.data.splits import row_hashes
 from jaxrec.errors import Diverged, UnsuitableData
 from jaxrec.host import memory
-from jaxrec.models.common import lists
 from jaxrec.models.config import Range, Settings, Unimodal, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Refit, Stage
 from jaxrec.ops import cores, histories
 from jaxrec.ops.histories import Histories
 
 _CELLS_AT_ONCE = 1 << 22
-_ENTRIES_AT_ONCE = 1024
 _TIE_BREAK = 1e-6
 _WINDOWS_OF_A_ROW = 4
 
@@ -48,7 +49,7 @@ class Config:
 class _Problem(NamedTuple):
     """Features are the item slots, then the user slots. `column` is each one's place in Z, or −1."""
 
-    design: sparse.csr_array
+    z: sparse.csr_array
     gram: np.ndarray
     column: np.ndarray
     scale: np.ndarray
@@ -72,13 +73,14 @@ def _features(
 
 
 def _matrix(row: np.ndarray, feature: np.ndarray, value: np.ndarray, n_rows: int, column: Any, scale: Any) -> Histories:
+    """Rows of Z: the features that have a `column`, scaled."""
     keep = np.flatnonzero(feature < len(column))
     keep = keep[column[feature[keep]] >= 0]
     return Histories.of(row[keep], column[feature[keep]], n_rows, value[keep] * scale[feature[keep]])
 
 
 def _windows(data: Dataset, length: int, column: np.ndarray, scale: np.ndarray) -> Histories:
-    """Overlapping runs of each user's items, as rows of Z. A hash orders rows with one time."""
+    """Overlapping runs of each user's items, as rows of Z. A hash breaks ties in time."""
     if data.timestamp is None:
         raise UnsuitableData("ease needs times for its window. Give them in a column named timestamp.")
     order, stride = np.lexsort((row_hashes(data, "window"), data.timestamp, data.user)), -(-length // _WINDOWS_OF_A_ROW)
@@ -91,7 +93,7 @@ def _prepare_gram(config: Settings, data: Dataset, earlier: Any) -> _Problem:
     users, counts = len(data.user_ids), data.item_counts
     row, feature, value = _features(config, data.user, data.item, data.trust, np.arange(users), data.item_slots)
     uses = np.bincount(feature, minlength=data.item_slots + data.user_slots).astype(np.float64)
-    # A user whom nobody trusts is no feature, and an item outranks a user who is named a few times as often.
+    # When features are ranked for `max_size`, a trusted user counts a quarter as much as an item, less their own row.
     uses[data.item_slots :] = (uses[data.item_slots :] - 1).clip(0) / 4
     dual = not config.window and users <= min(config.max_size, np.count_nonzero(uses))
     kept = np.argsort(-uses, kind="stable")[: min(np.count_nonzero(uses), len(uses) if dual else config.max_size)]
@@ -99,14 +101,14 @@ def _prepare_gram(config: Settings, data: Dataset, earlier: Any) -> _Problem:
     column[kept] = np.arange(len(kept))
     scale[: data.item_slots] = (np.maximum(counts, 1) / counts[data.item].mean()) ** (-config.popularity_power / 2)
 
-    design = histories.as_sparse(_matrix(row, feature, value, data.user_slots, column, scale), len(kept))
+    z = histories.as_sparse(_matrix(row, feature, value, data.user_slots, column, scale), len(kept))
     runs = config.window and histories.as_sparse(_windows(data, config.window, column, scale), len(kept))
-    left = design[:users] if dual else (runs if config.window else design).T.tocsr()
+    left = z[:users] if dual else (runs if config.window else z).T.tocsr()
     size, right = left.shape[0], left.T.tocsr()
     memory.require(3 * 4 * size**2, f"ease with max_size={config.max_size}")
     gram, height = np.zeros((size, size), np.float32), max(1, _CELLS_AT_ONCE // 4 // size)
     cores.each(lambda at: (left[at : at + height] @ right).toarray(out=gram[at : at + height]), range(0, size, height))
-    return _Problem(design, gram, column, scale, bool(dual))
+    return _Problem(z, gram, column, scale, bool(dual))
 
 
 def _inverse(gram: np.ndarray, reg: float) -> np.ndarray:
@@ -120,6 +122,7 @@ def _inverse(gram: np.ndarray, reg: float) -> np.ndarray:
     if failed:
         raise Diverged(f"ease cannot be solved with reg={reg:g}. Try a larger reg.")
     lower = lapack.spotri(factor, overwrite_c=True)[0].T
+    # LAPACK fills one triangle. Mirroring it in bands needs no second copy of the matrix.
     for first in range(0, size, 256):
         band = slice(first, first + 256)
         lower[band, first:] += np.triu(lower[first:, band].T, 1)
@@ -139,19 +142,19 @@ def _leverage(by_feature: sparse.csr_array, inverse: np.ndarray) -> np.ndarray:
 
 
 def _solve(config: Settings, data: Dataset, earlier: Any) -> Params:
-    design, gram, column, scale, dual = earlier["gram"]
-    inverse, entries = _inverse(gram, config.reg), design.tocoo()
-    own, place = Histories.of(entries.row, entries.col, data.user_slots, entries.data), column[: data.item_slots]
+    z, gram, column, scale, dual = earlier["gram"]
+    inverse, entries, place = _inverse(gram, config.reg), z.tocoo(), column[: data.item_slots]
+    own = Histories.of(entries.row, entries.col, data.user_slots, entries.data)
     if dual:
-        by_feature, everyone = design.T.tocsr(), np.arange(len(data.user_ids))
-        diagonal = np.maximum(1 - _leverage(by_feature, inverse), 1e-7) / config.reg
-        params = lists.store(own=own, peers=Histories.of(everyone, everyone, data.user_slots))
-        params["holders"] = Histories.of(entries.col, entries.row, slots(design.shape[1]), entries.data)._asdict()
+        everyone = np.arange(len(data.user_ids))
+        diagonal = np.maximum(1 - _leverage(z.T.tocsr(), inverse), 1e-7) / config.reg
+        params = _stored(own=own, peers=Histories.of(everyone, everyone, data.user_slots))
+        params["holders"] = Histories.of(entries.col, entries.row, slots(z.shape[1]), entries.data)._asdict()
         params["trained"] = np.int32(len(everyone))
     else:
-        diagonal, params = inverse.diagonal(), lists.store(own=own)
+        diagonal, params = inverse.diagonal(), _stored(own=own)
     items = {
-        "column": np.where(place < 0, design.shape[1], place).astype(np.int32),
+        "column": np.where(place < 0, z.shape[1], place).astype(np.int32),
         "gain": np.float32(np.where(place < 0, 0, 1 / scale[: data.item_slots])),
         "diagonal": np.float32(diagonal[place]),
         "tie_break": np.float32(_TIE_BREAK * data.item_counts / data.item_counts.max()),
@@ -159,77 +162,69 @@ def _solve(config: Settings, data: Dataset, earlier: Any) -> Params:
     return params | {"items": items, "inverse": inverse, "column": column, "scale": scale}
 
 
-def _finish(config: Settings, params: Params, user: Array, item: Any, own: Array, through: Array) -> Array:
-    """Scores from zⱼ and `through`, which is (zP)ⱼ in the primal, and (peers·AZ)ⱼ in the dual."""
+def _stored(**matrices: Histories) -> Params:
+    params: Params = {"users": {}, "entries": {}}
+    for name, matrix in matrices.items():
+        params["users"][name], params["entries"][name] = histories.for_params(matrix)
+    return params
+
+
+def _read(params: Params, name: str) -> Histories:
+    return Histories(**params["users"][name], **params["entries"][name])
+
+
+def _is_dual(params: Params) -> bool:
+    return "holders" in params
+
+
+def _score(config: Settings, params: Params, user: Array, item: Any, z: Array, zp: Array) -> Array:
+    """zⱼ − (zP)ⱼ / Pⱼⱼ. In the dual, `zp` is given as (peers·AZ)ⱼ."""
     items = params["items"]
-    if "holders" in params:
-        # A training user's zP is their row of AZ. A newcomer's is (z − (Zz)ᵀAZ) / reg, and their peers hold −Zz / reg.
-        peers = lists.read(params, "peers")
-        through += jnp.where(peers.start[user] >= params["trained"], own / config.reg, 0)
-    return items["gain"][item] * (own - through / items["diagonal"][item]) + items["tie_break"][item]
-
-
-def _entries_dot(matrix: Histories, rows: Array, weight_of: Any) -> Array:
-    """For each of `rows`, the sum over its entries of value × `weight_of(position in rows, column)`."""
-
-    def add(sums: Array, owner: Array, entry: Array, real: Array) -> Array:
-        terms = matrix.values[entry] * weight_of(owner[:, None], matrix.columns[entry])
-        return sums.at[owner].add(jnp.where(real, terms, 0).sum(axis=1))
-
-    return histories.each_tile(matrix, rows, add, jnp.zeros(len(rows)))
+    if _is_dual(params):
+        # A training user's zP is their row of AZ. A newcomer's is (z − (Zz)ᵀAZ) / reg, which has one more term.
+        is_newcomer = _read(params, "peers").start[user] >= params["trained"]
+        zp += jnp.where(is_newcomer, z / config.reg, 0)
+    return items["gain"][item] * (z - zp / items["diagonal"][item]) + items["tie_break"][item]
 
 
 def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
-    own, inverse, column = lists.read(params, "own"), params["inverse"], params["items"]["column"][query.item]
-    if "holders" in params:
-        mixed = histories.wide_times(lists.read(params, "peers"), query.user, inverse)
-        through = _entries_dot(Histories(**params["holders"]), column, lambda pair, user: mixed[pair, user])
+    own, inverse, column = _read(params, "own"), params["inverse"], params["items"]["column"][query.item]
+    if _is_dual(params):
+        peers_a = histories.wide_times(_read(params, "peers"), query.user, inverse)
+        zp = histories.dots(Histories(**params["holders"]), column, lambda pair, user: peers_a[pair, user])
     else:
-        through = _entries_dot(own, query.user, lambda pair, feature: inverse[column[pair], feature])
-    held = _entries_dot(own, query.user, lambda pair, feature: feature == column[pair])
-    return _finish(config, params, query.user, query.item, held, through)
-
-
-def _all_rows_times(matrix: Histories, table: Array) -> Array:
-    """The whole of `matrix`, whose rows lie end to end, times `table` (columns, k)."""
-    total, size = jnp.sum(matrix.length), min(_ENTRIES_AT_ONCE, len(matrix.columns))
-    rows = jnp.cumsum(jnp.zeros(len(matrix.columns), jnp.int32).at[matrix.start].add(1)) - 1
-
-    def add(number: Array, sums: Array) -> Array:
-        entry = number * size + jnp.arange(size)
-        value = jnp.where(entry < total, matrix.values[entry], 0)
-        return sums.at[rows[entry]].add(value[:, None] * table[matrix.columns[entry]])
-
-    return lax.fori_loop(0, (total + size - 1) // size, add, jnp.zeros((len(matrix.start), table.shape[1])))
+        zp = histories.dots(own, query.user, lambda pair, feature: inverse[column[pair], feature])
+    z = histories.dots(own, query.user, lambda pair, feature: feature == column[pair])
+    return _score(config, params, query.user, query.item, z, zp)
 
 
 def _score_items(config: Settings, params: Params, query: Query) -> Array:
-    own, inverse, column = lists.read(params, "own"), params["inverse"], params["items"]["column"]
-    if "holders" in params:
-        mixed = histories.wide_times(lists.read(params, "peers"), query.user, inverse)
-        through = _all_rows_times(Histories(**params["holders"]), mixed.T).T
+    own, inverse, column = _read(params, "own"), params["inverse"], params["items"]["column"]
+    if _is_dual(params):
+        peers_a = histories.wide_times(_read(params, "peers"), query.user, inverse)
+        zp = histories.whole_times(Histories(**params["holders"]), peers_a.T).T
     else:
-        through = histories.wide_times(own, query.user, inverse)
-    held = histories.dense(own, query.user, through.shape[1])
-    return _finish(config, params, query.user[:, None], slice(None), held[:, column], through[:, column])
+        zp = histories.wide_times(own, query.user, inverse)
+    z = histories.dense(own, query.user, zp.shape[1])
+    return _score(config, params, query.user[:, None], slice(None), z[:, column], zp[:, column])
 
 
 def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> Refit:
+    """Nothing is solved: a newcomer is a new row z, made as in training."""
     users, item_slots = newcomers.users, len(params["items"]["column"])
     features = _features(config, newcomers.owner, newcomers.rows.item, newcomers.links, users, item_slots)
-    own = _matrix(*features, len(users), params["column"], params["scale"])
-    if "holders" not in params:
-        return lists.extend(params, own=own)
-    holders = histories.as_sparse(Histories(**params["holders"]), len(params["inverse"]))
-    shared = (histories.as_sparse(own, holders.shape[0]) @ holders).tocoo()
-    return lists.extend(
-        params, own=own, peers=Histories.of(shared.row, shared.col, len(users), -shared.data / config.reg)
-    )
+    new = {"own": _matrix(*features, len(users), params["column"], params["scale"])}
+    if _is_dual(params):
+        by_feature = histories.as_sparse(Histories(**params["holders"]), len(params["inverse"]))
+        overlaps = (histories.as_sparse(new["own"], by_feature.shape[0]) @ by_feature).tocoo()
+        new["peers"] = Histories.of(overlaps.row, overlaps.col, len(users), -overlaps.data / config.reg)
+    stored = _stored(**{name: histories.appended(_read(params, name), rows) for name, rows in new.items()})
+    return Refit(stored.pop("users"), stored)
 
 
 def _describe(config: Settings, params: Params) -> dict[str, Any]:
     left_out = np.count_nonzero((params["items"]["gain"] == 0) & (params["items"]["tie_break"] > 0))
-    return {"solved over": "users" if "holders" in params else "features", "items left out by max_size": int(left_out)}
+    return {"solved over": "users" if _is_dual(params) else "features", "items left out by max_size": int(left_out)}
 
 
 EASE = Model(

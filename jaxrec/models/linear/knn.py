@@ -6,7 +6,8 @@ two rows of x, with `shrink` added to each row's sum of squares, where that cosi
 Ranking: x is 1 for each row, and the score is Σ w with w the cosine itself.
 With no such neighbour, as for an unknown id, the biases alone remain.
 
-Either way the scores are a product of two sparse matrices: `params["left"]`, with a row for each user, and `"right"`.
+Either way the scores are a product of two sparse matrices, `params["left"]`, with a row for each user, and `"right"`:
+x times the items' cosines, or the users' cosines times x.
 """
 
 import dataclasses
@@ -19,8 +20,6 @@ from jax import Array
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models.common import factors
-from jaxrec.models.common.biases import fit_biases
 from jaxrec.models.common.matrices import rating_matrix
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Refit, Stage
@@ -28,8 +27,8 @@ from jaxrec.models.linear import trivial
 from jaxrec.ops import histories, neighbours, sparse_product
 from jaxrec.ops.histories import Histories
 
-_NEIGHBOURS_FOR_A_RATING = 10  # few ratings cannot rank many neighbours, and this bounds the model by the data's size
-_NEWCOMERS_AT_ONCE = 64
+# A row with few ratings has few reliable neighbours. The limit also keeps the model's size proportional to the data's.
+_NEIGHBOURS_FOR_A_RATING = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,35 +38,33 @@ class Config:
     damping: float = bounded(0.015, low=1e-9)
 
 
-def _kept(config: Settings, counts: np.ndarray) -> np.ndarray:
+def _neighbour_counts(config: Settings, counts: np.ndarray) -> np.ndarray:
     return np.minimum(config.neighbours, _NEIGHBOURS_FOR_A_RATING * counts)
 
 
+def _less_item_bias(params: Params, item: np.ndarray, rating: np.ndarray) -> np.ndarray:
+    return (rating - params["mean"]) / params["scale"] - params["items"]["bias"][item]
+
+
 def _fit(of_items: bool, config: Settings, data: Dataset, earlier: Any) -> Params:
-    mean, scale, penalty, values = np.float32(0), np.float32(1), np.float32(1), np.ones(len(data))
-    users, items = np.zeros(data.user_slots, np.float32), np.zeros(data.item_slots, np.float32)
-    if config.task != "ranking":
-        mean, scale = factors.mean_and_scale(data)
-        centre, users, items, (penalty, _) = fit_biases(data, (data.labels - mean) / scale)
-        mean += scale * centre
-        values = (data.labels - mean) / scale - users[data.user] - items[data.item]
+    if config.task == "ranking":
+        users, items = np.zeros(data.user_slots, np.float32), np.zeros(data.item_slots, np.float32)
+        params: Params = {"mean": np.float32(0), "scale": np.float32(1), "bias_penalty": np.float32(1)}
+        params |= {"users": {"bias": users}, "items": {"bias": items}}
+        values = np.ones(len(data))
+    else:
+        params = trivial.bias_params(data)
+        values = _less_item_bias(params, data.item, data.labels) - params["users"]["bias"][data.user]
     rated = rating_matrix(data, values.astype(np.float32))
     if of_items:
-        cosines = neighbours.similar_rows(rated.T.tocsr(), _kept(config, data.item_counts), config.shrink)
-        left = Histories.of_sparse(neighbours.strongest(rated, neighbours.LONGEST_COLUMN))
+        cosines = neighbours.similar_rows(rated.T.tocsr(), _neighbour_counts(config, data.item_counts), config.shrink)
+        left = neighbours.strongest(rated, neighbours.LONGEST_COLUMN)
         right = Histories.of_sparse(cosines.T.tocsr())._asdict()
     else:
-        left = Histories.of_sparse(neighbours.similar_rows(rated, _kept(config, data.user_counts), config.shrink))
+        left = neighbours.similar_rows(rated, _neighbour_counts(config, data.user_counts), config.shrink)
         right = Histories.of_sparse(rated)._asdict() | {"norms": np.float32(neighbours.norms(rated, config.shrink))}
-    return {
-        "users": {"bias": users, "start": left.start, "length": left.length},
-        "items": {"bias": items},
-        "left": {"columns": left.columns, "values": left.values},
-        "right": right,
-        "mean": mean,
-        "scale": scale,
-        "bias_penalty": penalty,
-    }
+    rows, entries = histories.for_params(Histories.of_sparse(left))
+    return params | {"users": params["users"] | rows, "left": entries, "right": right}
 
 
 def _matrices(params: Params) -> tuple[Histories, Histories]:
@@ -79,27 +76,27 @@ def _right_on_host(params: Params) -> sparse.csr_array:
     return histories.as_sparse(_matrices(params)[1], len(params["items"]["bias"]))
 
 
-def _score(of_items: bool, config: Settings, params: Params, biases: Array, product: Callable[..., Any]) -> Array:
+def _score(of_items: bool, config: Settings, params: Params, biases: Array, multiply: Callable[..., Any]) -> Array:
     def weighted(left: Array, right: Array) -> tuple[Array, Array]:
         residual, cosine = (left, right) if of_items else (right, left)
         return cosine**2 * residual, cosine**2
 
     if config.task == "ranking":
-        return product(*_matrices(params), lambda left, right: (left * right,))[0]
-    total, weight = product(*_matrices(params), weighted)
+        return multiply(*_matrices(params), lambda left, right: (left * right,))[0]
+    total, weight = multiply(*_matrices(params), weighted)
     return params["mean"] + params["scale"] * (biases + total / (weight + config.damping))
 
 
 def _score_pairs(of_items: bool, config: Settings, params: Params, query: Query) -> Array:
     biases = params["users"]["bias"][query.user] + params["items"]["bias"][query.item]
-    product = functools.partial(sparse_product.at, rows=query.user, columns=query.item)
-    return _score(of_items, config, params, biases, product)
+    multiply = functools.partial(sparse_product.at, rows=query.user, columns=query.item)
+    return _score(of_items, config, params, biases, multiply)
 
 
 def _score_items(of_items: bool, config: Settings, params: Params, query: Query) -> Array:
     biases = params["users"]["bias"][query.user, None] + params["items"]["bias"]
-    product = functools.partial(sparse_product.whole_rows, rows=query.user, width=biases.shape[1])
-    return _score(of_items, config, params, biases, product)
+    multiply = functools.partial(sparse_product.whole_rows, rows=query.user, width=biases.shape[1])
+    return _score(of_items, config, params, biases, multiply)
 
 
 def _item_similarity(config: Settings, params: Params, item: int) -> np.ndarray:
@@ -109,25 +106,17 @@ def _item_similarity(config: Settings, params: Params, item: int) -> np.ndarray:
 def _fold_in(of_items: bool, config: Settings, params: Params, newcomers: Newcomers) -> Refit:
     """Appends the newcomers' rows to the left matrix."""
     owner, item, users = newcomers.owner, newcomers.rows.item, newcomers.users
-    bias, values = np.zeros(len(users)), np.ones(len(owner))
+    bias, values, counts = np.zeros(len(users)), np.ones(len(owner)), np.bincount(owner, minlength=len(users))
     if config.task != "ranking":
-        bias = trivial.fold_in_bias(config, params, newcomers)["bias"]
-        values = factors.residuals(params, newcomers) - bias[owner]
-    rated = sparse.csr_array((np.float32(values), (owner, item)), shape=(len(users), len(params["items"]["bias"])))
-    new = Histories.of_sparse(rated if of_items else _like(config, params, users, rated))
-    places, left = histories.appended(_matrices(params)[0], new)
-    return Refit(places | {"bias": bias}, {"left": left})
-
-
-def _like(config: Settings, params: Params, users: np.ndarray, rated: sparse.csr_array) -> sparse.csr_array:
-    """The training users nearest to each row of `rated`."""
-    known, norms = _right_on_host(params), params["right"]["norms"]
-    unit, blocks = sparse.diags_array(np.float32(1 / neighbours.norms(rated, config.shrink))) @ rated, []
-    for first in range(0, len(users), _NEWCOMERS_AT_ONCE):
-        rows = slice(first, first + _NEWCOMERS_AT_ONCE)
-        cosines = (known @ unit[rows].toarray().T).T / norms * (users[rows, None] != np.arange(len(norms)))
-        blocks.append(neighbours.largest(sparse.csr_array(cosines), _kept(config, np.diff(rated.indptr)[rows])))
-    return sparse.vstack(blocks, format="csr").sorted_indices()
+        values = _less_item_bias(params, item, newcomers.rating)
+        bias = np.bincount(owner, values, len(users)) / (counts + params["bias_penalty"])
+        values = values - bias[owner]
+    left = sparse.csr_array((np.float32(values), (owner, item)), shape=(len(users), len(params["items"]["bias"])))
+    if not of_items:
+        known, norms, wanted = _right_on_host(params), params["right"]["norms"], _neighbour_counts(config, counts)
+        left = neighbours.similar_to(left, users, known, norms, wanted, config.shrink)
+    rows, entries = histories.for_params(histories.appended(_matrices(params)[0], Histories.of_sparse(left)))
+    return Refit(rows | {"bias": bias}, {"left": entries})
 
 
 def _model(of_items: bool, **fields: Any) -> Model:
