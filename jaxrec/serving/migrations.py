@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxrec.data.io.ids import respelled
 from jaxrec.runtime.storage import Tree
+from jaxrec.serving import bayes_mf_keys
 
 
 def up_to_date(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
@@ -25,6 +26,8 @@ def _from_format_1(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
         "ruled_out_length": np.zeros_like(arrays["history_length"]),
         "ruled_out": {"item": np.zeros(0, np.int32)},
     }
+    if header["model"] == "bayes-mf":
+        arrays["params"] = bayes_mf_keys.from_format_1(arrays["params"])
     return _ensemble_from_format_1(header, arrays) if header["model"] == "auto" else (header, arrays)
 
 
@@ -41,5 +44,9 @@ def _ensemble_from_format_1(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
         if dot:
             members[number][name] = entry
     params = {name: old[name] for name in ("users", "weights", "powers", "tie_break", "error")} | {"members": members}
+    for number, (name, _) in zip(members, blend["members"], strict=True):
+        if name == "bayes-mf":
+            members[number] = bayes_mf_keys.from_format_1(members[number] | {"users": old["users"][number]})
+            params["users"][number] = members[number].pop("users")
     report = header["report"] | {"selection": blend["notes"]}
     return header | {"config": config, "members": blend["members"], "report": report}, arrays | {"params": params}

@@ -2,12 +2,16 @@
 
 Model: a rating is the level that holds the latent number
 
-    bᵤ(1 + sᵢ) + bᵢ(1 + sᵤ) + pᵤ·qᵢ + Σ effects + noise of variance σ²σᵤ²σᵢ².
+    bᵤ(1 + sᵢ) + bᵢ(1 + sᵤ) + pᵤ·qᵢ + Σ effects + an error of variance σ²σᵤ²σᵢ².
 
 The biases b, slopes s and factors of a user or item are normal about a regression on who rated what, trust and
 attributes (`priors`, `features`). The effects are of time, context and categories (`effects`).
 Prediction: the mean rating under the posterior (`average`, `ordinal`).
 An unknown user or item gets the prior mean of one with very few ratings, and the prior's whole uncertainty.
+
+In `params`, `error_variance` is σ², and a side's `error_ratio` is σᵤ² or σᵢ². `score_variance` is the posterior
+variance that a user, an item or (at the top level) the effects add to the latent mean. `variances` has the prior
+variance of each group of effects.
 """
 
 import dataclasses
@@ -26,7 +30,7 @@ class Config:
 
 
 def _describe(config: Settings, params: Params) -> dict[str, Any]:
-    parts = {"noise": params["noise"], **params["variances"]}
+    parts = {"noise": params["error_variance"], **params["variances"]}
     return {f"latent variance of {name}": round(float(variance), 4) for name, variance in parts.items()}
 
 

@@ -18,19 +18,20 @@ from jaxrec.data.features import ContextCoder, item_features
 from jaxrec.models.bayes_mf.variances import chi_squared
 from jaxrec.models.contract import NO_DAY, Params, Query
 from jaxrec.ops import noise
+from jaxrec.ops.search import partition_point
 
 UNKNOWN = NO_DAY
 START_VARIANCE = 0.01
-_NOBODY = np.iinfo(np.int32).max
+_NO_OWNER = np.iinfo(np.int32).max
 _DAYS = {"day": 1, "month": 30, "year": 365}
 _TIME_GROUPS = ("all by day", "all by month", "all by year", "user by day", "user by month", "user by year")
-_MOST_CROSSED = 12  # attributes, and context columns
+_MOST_CROSSED = 12  # how many attributes, and how many context columns, get an effect for each user
 _BINS = 64  # of a numeric context column, each half a deviation wide
 _WIDEST_VARIANCE = 0.1
 
 
-class Cells(NamedTuple):
-    """A group's distinct (owner, value) pairs in order, padded, and the one that each row falls in."""
+class Group(NamedTuple):
+    """The cells, which are distinct (owner, value) pairs, sorted and padded; and the cell that each row falls in."""
 
     owner: Any
     value: Any
@@ -38,12 +39,19 @@ class Cells(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """A group's draw and conditional mean, each (cells,), its variance, and how much of that a new row is left with."""
+    """A group's part of the chain.
+
+    Attributes:
+        draw: (cells,).
+        mean: (cells,): the conditional mean.
+        variance: the cells' prior variance.
+        score_variance: the posterior variance that the group adds to a new row's score, on average.
+    """
 
     draw: Any
     mean: Any
     variance: Any
-    doubt: Any
+    score_variance: Any
 
 
 def coding(data: Dataset, coder: ContextCoder) -> Params:
@@ -81,8 +89,8 @@ def unpack(packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (packed >> 32).astype(np.int32), ((packed & 0xFFFFFFFF) + UNKNOWN).astype(np.int32)
 
 
-def find_cells(coding: Params, rows: Query) -> dict[str, Cells]:
-    """The groups that these rows can tell something about."""
+def find_groups(coding: Params, rows: Query) -> dict[str, Group]:
+    """The groups that can be estimated from these rows."""
     contexts = range(rows.context_index.shape[1])
     names = [*_TIME_GROUPS, "item by year"] if np.any(rows.day != NO_DAY) else []
     names += [f"{owner} by attribute {n}" for n in coding["attributes"] for owner in ("all", "user")]
@@ -92,53 +100,60 @@ def find_cells(coding: Params, rows: Query) -> dict[str, Cells]:
     for name in names:
         owner, value = keys(name, coding, rows, np)
         of_row, cells = pd.factorize(pack(owner, value), sort=True)
-        # With one cell an owner a group is a second bias, and with one row a cell it is noise.
+        # A group with one cell for each owner would repeat the bias, and one with a cell for each row the error.
         if np.count_nonzero(np.diff(cells >> 32)) + 1 < len(cells) < len(of_row):
             groups[name] = _padded(cells, of_row)
     return groups
 
 
-def _padded(packed: np.ndarray, of_row: np.ndarray) -> Cells:
-    # Each size costs a compile, so there are few: powers of 4, until the padding would cost more.
+def _padded(packed: np.ndarray, of_row: np.ndarray) -> Group:
+    # Each size costs a compile, so sizes are powers of 4 up to a million, where padding starts to cost more.
     size = 4 ** max(5, -(-(len(packed) - 1).bit_length() // 2)) if len(packed) <= 4**10 else round_up(len(packed))
     owner, value = unpack(np.pad(packed, (0, size - len(packed))))
-    return Cells(owner, value, of_row.astype(np.int32))
+    return Group(owner, value, of_row.astype(np.int32))
 
 
 def activity_class(counts: np.ndarray) -> np.ndarray:
     return 1 + np.log2(counts + 1).astype(np.int32) // 2
 
 
-def unseen_cells(data: Dataset, unseen: np.ndarray) -> dict[str, Cells]:
-    """Groups that tell `features.unseen_rows` from the rest, cell 0: overall, and by how active the user or item is."""
+def withheld_groups(data: Dataset, withheld: np.ndarray) -> dict[str, Group]:
+    """Offsets for `features.withheld_rows`: overall, and by how active the user or item is. Other rows are cell 0."""
+    # Groups are drawn in order of name, so renaming one changes the chain.
     classes = {"unseen": np.ones(len(data), np.int32)}
     for name, ids, slots in (("users", data.user, data.user_slots), ("items", data.item, data.item_slots)):
-        classes[f"unseen {name}"] = activity_class(np.bincount(ids[~unseen], minlength=slots))[ids]
-    return {name: _padded(np.zeros(1, np.int64), each * unseen) for name, each in classes.items()}
+        classes[f"unseen {name}"] = activity_class(np.bincount(ids[~withheld], minlength=slots))[ids]
+    return {name: _padded(np.zeros(1, np.int64), each * withheld) for name, each in classes.items()}
 
 
-def start(cells: Cells) -> Effect:
-    zeros = jnp.zeros(len(cells.owner))
+def start(group: Group) -> Effect:
+    zeros = jnp.zeros(len(group.owner))
     return Effect(zeros, zeros, jnp.float32(START_VARIANCE), jnp.float32(0))
+
+
+def conditional(weight: Any, weighted_target: Any, variance: Any) -> tuple[Any, Any]:
+    """Each cell's mean and precision, given its sums over rows and the group's prior variance. NumPy or JAX."""
+    precision = weight + 1 / variance
+    return weighted_target / precision, precision
 
 
 @jax.jit
 def draw(key: Array, number: int, of_row: Array, effect: Effect, error: Array, weight: Array) -> tuple[Effect, Array]:
     """A group's effects and variance given the rest, and the rows' errors after the change."""
-    for_cells, for_variance, for_stretch = noise.split(noise.fold(key, number), 3)
+    for_cells, for_variance, for_scale = noise.split(noise.fold(key, number), 3)
     sums = jax.ops.segment_sum(jnp.stack([weight, weight * error], axis=1), of_row, len(effect.draw))
-    mass, moment = sums[:, 0], sums[:, 1] + sums[:, 0] * effect.draw
-    precision = mass + 1 / effect.variance
-    mean = moment / precision
-    new = jnp.where(mass > 0, mean + noise.normal(for_cells, mass.shape) * lax.rsqrt(precision), 0)
-    variance = (1e-4 + jnp.sum(new**2)) / chi_squared(for_variance, 2.0 + jnp.sum(mass > 0))
-    # Cells with a row or two pin their variance to its last value. Redrawing their common scale against the rows
-    # frees it (Yu and Meng 2011, interweaving).
-    firmness = jnp.sum(mass * new**2) + variance / _WIDEST_VARIANCE
-    stretch = jnp.sum(moment * new) / firmness + noise.normal(for_stretch, ()) * lax.rsqrt(firmness)
-    others = jnp.maximum(mass - jnp.mean(weight), 0)
-    doubt = jnp.sum(mass / (others + 1 / effect.variance)) / jnp.sum(mass)
-    after = Effect(stretch * new, mean, jnp.maximum(variance * stretch**2, 1e-8), doubt)
+    cell_weight, weighted_target = sums[:, 0], sums[:, 1] + sums[:, 0] * effect.draw
+    mean, precision = conditional(cell_weight, weighted_target, effect.variance)
+    new = jnp.where(cell_weight > 0, mean + noise.normal(for_cells, mean.shape) * lax.rsqrt(precision), 0)
+    variance = (1e-4 + jnp.sum(new**2)) / chi_squared(for_variance, 2.0 + jnp.sum(cell_weight > 0))
+    # Where cells have only a row or two, the effects and their variance hold each other still and the chain mixes
+    # slowly. So a scale for them all is drawn too, given the rows (Yu and Meng 2011, interweaving).
+    scale_precision = jnp.sum(cell_weight * new**2) + variance / _WIDEST_VARIANCE
+    scale = jnp.sum(weighted_target * new) / scale_precision + noise.normal(for_scale, ()) * lax.rsqrt(scale_precision)
+    # A new row is like a training row whose cell has only its other rows.
+    other_rows = jnp.maximum(cell_weight - jnp.mean(weight), 0)
+    score_variance = jnp.sum(cell_weight / (other_rows + 1 / effect.variance)) / jnp.sum(cell_weight)
+    after = Effect(scale * new, mean, jnp.maximum(variance * scale**2, 1e-8), score_variance)
     return after, error - (after.draw - effect.draw)[of_row]
 
 
@@ -147,37 +162,38 @@ def with_defaults(name: str, packed: np.ndarray, effect: np.ndarray, counts: np.
     if name.split()[2] in ("attribute", "item"):
         return packed, effect
     owners, owner = np.unique(packed >> 32, return_inverse=True)
-    # Half a row of each cell is set aside for the chance that a new row falls in none of them.
-    typical = np.bincount(owner, (counts - 0.5) * effect) / np.bincount(owner, counts)
+    # Each count is discounted by a half, for the chance that a new row falls in a new cell, whose effect is 0.
+    expected = np.bincount(owner, (counts - 0.5) * effect) / np.bincount(owner, counts)
     packed, first = np.unique(np.append(packed, owners << 32), return_index=True)
-    return packed, np.append(effect, typical)[first]
+    return packed, np.append(effect, expected)[first]
 
 
 def to_table(packed: np.ndarray, effect: np.ndarray, size: int = 0) -> Params:
     """Sorted cells as they are saved, with room for more so that adding a user seldom changes a shape."""
     spare = (0, (size if size > len(packed) else round_up(len(packed) + 256, steps=8)) - len(packed))
     owner, value = unpack(packed)
-    owner = np.pad(owner, spare, constant_values=_NOBODY)
+    owner = np.pad(owner, spare, constant_values=_NO_OWNER)
     return {"owner": owner, "value": np.pad(value, spare), "effect": np.pad(np.float32(effect), spare)}
 
 
-def from_table(table: Params) -> tuple[np.ndarray, np.ndarray]:
-    count = np.searchsorted(table["owner"], _NOBODY)
-    return pack(table["owner"][:count], table["value"][:count]), table["effect"][:count]
+def replacing(table: Params, owners: np.ndarray, packed: np.ndarray, effect: np.ndarray) -> Params:
+    """`table` with these sorted cells in place of all that `owners` had."""
+    kept = (table["owner"] != _NO_OWNER) & ~np.isin(table["owner"], owners)
+    old = pack(table["owner"][kept], table["value"][kept])
+    at = np.searchsorted(old, packed)
+    return to_table(np.insert(old, at, packed), np.insert(table["effect"][kept], at, effect), len(table["owner"]))
 
 
-def look_up(table: Params, owner: Array, value: Array) -> Array:
+def look_up(table: Params, owner: Any, value: Any, xp: Any = jnp) -> Any:
     """The effect of each (owner, value), which broadcast together; 0 for a cell that training never saw."""
-    size = len(table["owner"])
-    halvings = size.bit_length()
 
-    def halve(turn: Array, low: Array) -> Array:
-        probe = jnp.minimum(low + (1 << (halvings - 1 - turn)), size - 1)
-        at = table["owner"][probe]
-        return jnp.where((at < owner) | ((at == owner) & (table["value"][probe] <= value)), probe, low)
+    def is_before(cell: Any) -> Any:
+        theirs = table["owner"][cell]
+        return (theirs < owner) | ((theirs == owner) & (table["value"][cell] < value))
 
-    found = lax.fori_loop(0, halvings, halve, jnp.zeros(jnp.broadcast_shapes(owner.shape, value.shape), jnp.int32))
-    return jnp.where((table["owner"][found] == owner) & (table["value"][found] == value), table["effect"][found], 0)
+    first = xp.zeros(np.broadcast_shapes(owner.shape, value.shape), np.int32)
+    found = partition_point(is_before, first, len(table["owner"]) - 1, xp)
+    return xp.where((table["owner"][found] == owner) & (table["value"][found] == value), table["effect"][found], 0)
 
 
 def of_pairs(params: Params, query: Query) -> Any:

@@ -16,10 +16,10 @@ _TRUST_BANDS = (0, 16)
 _MOST_ATTRIBUTES = 48
 _EXTRA_COMPONENTS = 8
 _POWER_STEPS = 3
-_UNSEEN_SHARE = 0.1
+_WITHHELD_SHARE = 0.1
 
 
-class Design(NamedTuple):
+class Covariates(NamedTuple):
     """One side's features.
 
     Attributes:
@@ -43,9 +43,9 @@ def embed(matrix: sparse.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray]:
 
     def principal(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rotation to the principal axes, longest first, with 0 for an axis that is only rounding error."""
-        power, axes = np.linalg.eigh(np.float64(vectors.T @ vectors))
-        axes *= power > 1e-6 * power[-1]
-        return axes[:, ::-1].astype(np.float32), np.sqrt(np.maximum(power[::-1], 1e-20), dtype=np.float32)
+        eigenvalues, axes = np.linalg.eigh(np.float64(vectors.T @ vectors))
+        axes *= eigenvalues > 1e-6 * eigenvalues[-1]
+        return axes[:, ::-1].astype(np.float32), np.sqrt(np.maximum(eigenvalues[::-1], 1e-20), dtype=np.float32)
 
     basis = np.random.default_rng(0).standard_normal((matrix.shape[1], rank + _EXTRA_COMPONENTS), np.float32)
     for _ in range(_POWER_STEPS):
@@ -62,7 +62,7 @@ def _bands(vectors: np.ndarray, edges: tuple[int, ...]) -> list[np.ndarray]:
 
 
 def _activity(vectors: np.ndarray, ids: np.ndarray) -> list[np.ndarray]:
-    """A side's degree and spectral groups. An id with no rows is taken for a typical one of the least active."""
+    """A side's degree and spectral groups. An id with no rows gets the mean of the least active fifth."""
     counts = np.bincount(ids, minlength=len(vectors))
     degree = np.log(np.maximum(counts, 1), dtype=np.float32)
     degree -= np.average(degree, weights=counts)
@@ -82,7 +82,7 @@ def _attributes(data: Dataset) -> list[np.ndarray]:
     return [matrix[:, np.argsort(-np.diff(matrix.indptr), kind="stable")[:_MOST_ATTRIBUTES]].toarray()]
 
 
-def _design(groups: list[np.ndarray], counts: np.ndarray) -> Design:
+def _standardised(groups: list[np.ndarray], counts: np.ndarray) -> Covariates:
     membership = np.repeat(np.eye(len(groups) + 1, dtype=np.float32), [1, *(g.shape[1] for g in groups)], axis=1)
     columns = np.column_stack([np.ones(len(counts), np.float32), *groups])
     rated = columns[counts > 0]
@@ -93,28 +93,28 @@ def _design(groups: list[np.ndarray], counts: np.ndarray) -> Design:
     factor = np.where(variance > 1e-8, np.maximum(variance, 1e-8) ** -0.5, 0) @ membership
     columns -= centre
     columns *= factor
-    return Design(columns, gram * factor * factor[:, None], membership)
+    return Covariates(columns, gram * factor * factor[:, None], membership)
 
 
-def unseen_rows(count: int) -> np.ndarray:
+def withheld_rows(count: int) -> np.ndarray:
     """A mask of the rows to leave out of the features, though not out of the likelihood.
 
-    A training pair shapes its own user's and item's features, and a pair to predict does not, so the features promise
-    more of the first than they deliver for the second. These rows are of the second kind, and measure the gap.
+    A training row is part of its own user's and item's features, and a row to predict is not, so a fit to training
+    rows alone is biased for new ones. These rows are like new ones, and `effects.withheld_groups` measures the bias.
     """
-    return np.random.default_rng(0).random(count) < _UNSEEN_SHARE * (count >= 1 / _UNSEEN_SHARE**2)
+    return np.random.default_rng(0).random(count) < _WITHHELD_SHARE * (count >= 1 / _WITHHELD_SHARE**2)
 
 
-def designs(data: Dataset) -> tuple[Design, Design]:
+def of_both_sides(data: Dataset) -> tuple[Covariates, Covariates]:
     """For users: degree, what they rated and both directions of trust. For items: degree, raters and attributes."""
-    shape, seen = (data.user_slots, data.item_slots), ~unseen_rows(len(data))
-    rated = sparse.csr_array((np.ones(seen.sum(), np.float32), (data.user[seen], data.item[seen])), shape)
+    shape, used = (data.user_slots, data.item_slots), ~withheld_rows(len(data))
+    rated = sparse.csr_array((np.ones(used.sum(), np.float32), (data.user[used], data.item[used])), shape)
     trust = trust_matrix(data).astype(np.float32)
     rated.data[:] = 1
     jobs = [(rated, _BANDS[-1])] + ([(trust, _TRUST_BANDS[-1])] if trust.nnz else [])
     (users, items), *links = cores.each(lambda job: embed(*job), jobs)
     social = [band for pair in links for direction in pair for band in _bands(direction, _TRUST_BANDS)]
     return (
-        _design(_activity(users, data.user[seen]) + social, data.user_counts),
-        _design(_activity(items, data.item[seen]) + _attributes(data), data.item_counts),
+        _standardised(_activity(users, data.user[used]) + social, data.user_counts),
+        _standardised(_activity(items, data.item[used]) + _attributes(data), data.item_counts),
     )

@@ -17,6 +17,7 @@ from jaxrec.models.contract import Newcomers, Params, Refit
 
 _ROUNDS = 4
 _RIDGE = 3.0
+_USERS_FOR_VARIANCE = 4096
 
 
 def _vectors(side: Params, index: Any = slice(None)) -> np.ndarray:
@@ -44,83 +45,84 @@ def _features(params: Params, users: np.ndarray, owner: np.ndarray, item: np.nda
 
 
 def newcomer_prior(params: Params, data: Dataset) -> Params:
-    """`weights` (F, k) gives a prior mean from `_features`, and `axes` (k, k) times a standard normal the rest."""
+    """A newcomer's (bias, factors) is `_features` times `coefficients` (F, k), plus `axes` (k, k) times N(0, I)."""
     users, counts = params["users"], data.user_counts
     known = len(data.user_ids)
     features = _features(params, np.arange(known), data.user, data.item, data.trust)
     vectors = _vectors(users)[:known]
     gram = features.T @ features
     ridge = np.append(0, _RIDGE * np.diag(gram)[1:] / known + 1e-6)
-    weights = np.linalg.solve(gram + np.diag(ridge), features.T @ vectors)
+    coefficients = np.linalg.solve(gram + np.diag(ridge), features.T @ vectors)
 
-    # In coordinates where a typical item's design is white and the users' gaps uncorrelated, a coordinate of prior
-    # variance s gives posterior means of variance s·sm/(1 + sm) after ratings of mass m. Solve that for s.
-    design = np.column_stack([np.ones(data.item_slots), params["items"]["factors"]])
-    power, turn = np.linalg.eigh((design.T * data.item_counts) @ design / len(data))
-    power = np.maximum(power, 1e-6)
-    rated = np.flatnonzero(counts)
-    gaps = (vectors - features @ weights)[rated] @ (turn * np.sqrt(power))
-    seen, axes = np.linalg.eigh(gaps.T @ gaps / len(gaps))
-    mass = variances.INFORMATION * counts[rated] / (params["noise"] * users["noise"][rated])
-    mass, variance = mass[:: len(mass) // 4096 + 1, None], (seen := np.maximum(seen, 1e-12))
+    # Rotate and scale so that the items' second moments are I and the users' residuals are uncorrelated.
+    items = np.column_stack([np.ones(data.item_slots), params["items"]["factors"]])
+    moments, rotation = np.linalg.eigh((items.T * data.item_counts) @ items / len(data))
+    lengths, rated = np.sqrt(np.maximum(moments, 1e-6)), np.flatnonzero(counts)
+    residuals = (vectors - features @ coefficients)[rated] @ (rotation * lengths)
+    observed, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+
+    # The saved vectors are posterior means, so they vary less than the prior. With prior variance s and ratings of
+    # total precision m, a coordinate's observed variance is s·sm / (1 + sm). Solve that for s.
+    precision = variances.INFORMATION * counts[rated] / (params["error_variance"] * users["error_ratio"][rated])
+    precision = precision[:: len(precision) // _USERS_FOR_VARIANCE + 1, None]
+    variance = observed = np.maximum(observed, 1e-12)
     for _ in range(20):
-        variance = np.sqrt(seen / np.mean(mass / (1 + variance * mass), axis=0))
-    return {"weights": np.float32(weights), "axes": np.float32((turn / np.sqrt(power)) @ axes * np.sqrt(variance))}
+        variance = np.sqrt(observed / np.mean(precision / (1 + variance * precision), axis=0))
+    axes = (rotation / lengths) @ axes * np.sqrt(variance)
+    return {"coefficients": np.float32(coefficients), "axes": np.float32(axes)}
 
 
 def fold_in(config: Settings, params: Params, newcomers: Newcomers) -> Refit:
+    """Each round follows the sampler's sweep, with a mean in place of each draw (expectation propagation)."""
     users, owner, rows = newcomers.users, newcomers.owner, newcomers.rows
     prior, items = params["newcomer"], params["items"]
-    social = len(prior["weights"]) > len(prior["axes"]) + 3
-    centre = _features(params, users, owner, rows.item, newcomers.links if social else None) @ prior["weights"]
+    fitted_with_links = len(prior["coefficients"]) > len(prior["axes"]) + 3
+    links = newcomers.links if fitted_with_links else None
+    prior_mean = _features(params, users, owner, rows.item, links) @ prior["coefficients"]
     design = np.column_stack([np.ones(len(owner)), items["factors"][rows.item]])
-    fixed = items["bias"][rows.item] + np.sum(design * centre[owner], axis=1)
+    fixed = items["bias"][rows.item] + np.sum(design * prior_mean[owner], axis=1)
     design = design @ prior["axes"]
-    own = {}
+    own_groups = {}
     for name, table in params["effects"].items():
-        packed = effects.pack(*effects.keys(name, params["coding"], rows, np))
+        keys = effects.keys(name, params["coding"], rows, np)
         if name.startswith("user"):
-            own[name] = np.unique(packed, return_inverse=True)
+            own_groups[name] = np.unique(effects.pack(*keys), return_inverse=True)
         else:
-            cells, effect = effects.from_table(table)
-            at = np.minimum(np.searchsorted(cells, packed), len(cells) - 1)
-            fixed += np.where(cells[at] == packed, effect[at], 0)
+            fixed += effects.look_up(table, *keys, np)
 
     counts = np.bincount(owner, minlength=len(users))
     low, high = ordinal.Scale(**params["scale"]).intervals(newcomers.rating)
-    unit = params["noise"] * items["noise"][rows.item]
-    noise, solved = np.ones(len(users)), np.zeros((len(users), design.shape[1]))
-    doubt = variances.doubt(prior["strengths"], counts / params["noise"])
-    found = {name: np.zeros(len(cells)) for name, (cells, _) in own.items()}
-    mean, weight = fixed, np.zeros(len(owner))
-    target = mean
+    item_error_variance = params["error_variance"] * items["error_ratio"][rows.item]
+    error_ratio, mean = np.ones(len(users)), fixed
+    score_variance = variances.score_variance(prior["variance_by_coordinate"], counts / params["error_variance"])
+    own_effects = {name: np.zeros(len(cells)) for name, (cells, _) in own_groups.items()}
     for _ in range(_ROUNDS):
-        # Each rating is replaced by the normal observation that has the same pull on the user's score for it.
-        variance = unit * noise[owner] + items["doubt"][rows.item] + doubt[owner]
+        # Each rating becomes a normal observation, `target` with precision `weight`, that moves its score as it does.
+        error_variance = item_error_variance * error_ratio[owner]
+        variance = error_variance + items["score_variance"][rows.item] + score_variance[owner]
         shift, removed = ordinal.latent_moments(low, high, mean, variance)
-        target, weight = mean + shift / removed, removed / (variance - removed * doubt[owner])
-        error = target - fixed - sum(found[name][own[name][1]] for name in own)
-        solved = solve_on_host(owner, design, error, np.ones_like(solved), weight=weight)
+        target, weight = mean + shift / removed, removed / (variance - removed * score_variance[owner])
+
+        error = target - fixed - sum(own_effects[name][of_row] for name, (_, of_row) in own_groups.items())
+        solved = solve_on_host(owner, design, error, np.ones((len(users), design.shape[1])), weight=weight)
         error = error - np.sum(design * solved[owner], axis=1)
-        for name, (cells, cell) in own.items():
-            error = error + found[name][cell]
-            mass = np.bincount(cell, weight, len(cells)) + 1 / params["variances"][name]
-            found[name] = np.bincount(cell, weight * error, len(cells)) / mass
-            error = error - found[name][cell]
-        mean = target - error * (1 + weight * doubt[owner])  # the score that the user's other ratings give
-        squares = 1 + unit * noise[owner] / variance * (shift**2 / variance - removed)
-        squares = noise * np.bincount(owner, squares, len(users))
-        noise = variances.noise_deviation(prior["freedom"], counts, squares) ** 2
-        doubt = variances.doubt(prior["strengths"], counts / (params["noise"] * noise))
+        for name, (_, of_row) in own_groups.items():
+            error = error + own_effects[name][of_row]
+            sums = np.bincount(of_row, weight), np.bincount(of_row, weight * error)
+            own_effects[name], _ = effects.conditional(*sums, params["variances"][name])
+            error = error - own_effects[name][of_row]
+        mean = target - error * (1 + weight * score_variance[owner])  # each score with its own rating left out
+
+        expected_squares = 1 + error_variance / variance * (shift**2 / variance - removed)
+        squares = error_ratio * np.bincount(owner, expected_squares, len(users))
+        error_ratio = variances.error_deviation(prior["freedom"], counts, squares) ** 2
+        precision = counts / (params["error_variance"] * error_ratio)
+        score_variance = variances.score_variance(prior["variance_by_coordinate"], precision)
 
     tables = {}
-    for name, (cells, cell) in own.items():
-        old = effects.from_table(params["effects"][name])
-        new = effects.with_defaults(name, cells, found[name], np.bincount(cell))
-        kept = ~np.isin(old[0] >> 32, users)
-        at = np.searchsorted(old[0][kept], new[0])
-        packed, effect = (np.insert(before[kept], at, after) for before, after in zip(old, new, strict=True))
-        tables[name] = effects.to_table(packed, effect, len(params["effects"][name]["owner"]))
-    vectors = centre + solved @ prior["axes"].T
-    own_rows = {"bias": vectors[:, 0], "factors": vectors[:, 1:], "noise": noise, "doubt": doubt}
-    return Refit(own_rows, {"effects": tables})
+    for name, (cells, of_row) in own_groups.items():
+        new = effects.with_defaults(name, cells, own_effects[name], np.bincount(of_row))
+        tables[name] = effects.replacing(params["effects"][name], users, *new)
+    vectors = prior_mean + solved @ prior["axes"].T
+    found = {"bias": vectors[:, 0], "factors": vectors[:, 1:]}
+    return Refit(found | {"error_ratio": error_ratio, "score_variance": score_variance}, {"effects": tables})

@@ -15,7 +15,7 @@ from jaxrec.ops import noise
 
 MOST_LEVELS = 32
 SHARES = np.append(np.arange(99) / 100, 1 - np.geomspace(1e-2, 1e-4, 9))
-_FAR = 1e4  # stands for infinity
+_INFINITY = 1e4  # finite, so that arithmetic on it gives no NaN
 
 
 class Scale(NamedTuple):
@@ -38,7 +38,7 @@ class Scale(NamedTuple):
         distinct, counts = np.unique(ratings, return_counts=True)
         level = np.arange(len(distinct))
         if len(distinct) > MOST_LEVELS:
-            # Bands narrow in share towards both ends, where ratings lie furthest apart.
+            # Bands near either end hold fewer of the ratings, which lie further apart there.
             middle = (np.cumsum(counts) - counts / 2) / len(ratings)
             level = np.unique((np.arccos(1 - 2 * middle) / np.pi * MOST_LEVELS).astype(int), return_inverse=True)[1]
         sizes = np.bincount(level, counts)
@@ -50,11 +50,11 @@ class Scale(NamedTuple):
 
     def intervals(self, ratings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each rating's latent number must lie."""
-        edges, level = np.array([-_FAR, *self.cuts, _FAR], np.float32), np.searchsorted(self.borders, ratings)
+        edges, level = np.array([-_INFINITY, *self.cuts, _INFINITY], np.float32), np.searchsorted(self.borders, ratings)
         return edges[level], edges[level + 1]
 
 
-def _below(z: Array) -> Array:
+def _normal_cdf(z: Array) -> Array:
     return (1 + lax.erf(z * 0.5**0.5)) / 2
 
 
@@ -69,12 +69,12 @@ def draw_latent(key: Array, low: Array, high: Array, mean: Array, precision: Arr
 def latent_moments(low: np.ndarray, high: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[Any, Any]:
     """On the host: how far confining a normal to (low, high) moves its mean, and the share of variance it removes."""
     deviation = np.sqrt(variance)
-    sign = np.where(low + high > 2 * mean, -1.0, 1.0)  # the lower tail is the accurate one
+    sign = np.where(low + high > 2 * mean, -1.0, 1.0)  # reflect into the lower tail, where `log_ndtr` is accurate
     ends = sign * (np.stack([low, high]) - mean) / deviation
     first, last = ends.min(axis=0), ends.max(axis=0)
     log_last = special.log_ndtr(last)
-    log_mass = log_last + np.log(np.maximum(-np.expm1(special.log_ndtr(first) - log_last), 1e-300))
-    at_first, at_last = (np.exp(-(end**2) / 2 - log_mass) / np.sqrt(2 * np.pi) for end in (first, last))
+    log_probability = log_last + np.log(np.maximum(-np.expm1(special.log_ndtr(first) - log_last), 1e-300))
+    at_first, at_last = (np.exp(-(end**2) / 2 - log_probability) / np.sqrt(2 * np.pi) for end in (first, last))
     shift = at_first - at_last
     return sign * shift * deviation, np.clip(shift**2 + last * at_last - first * at_first, 1e-6, 1)
 
@@ -83,21 +83,21 @@ def expectation(scale: Scale, of_level: Array, mean: Array, variance: Array) -> 
     """The mean of `of_level` (levels,) over the ratings that a latent normal gives."""
     root, total = lax.rsqrt(variance), jnp.full_like(mean, of_level[0])
     for level in range(len(scale.cuts)):
-        total += (of_level[level + 1] - of_level[level]) * _below((mean - scale.cuts[level]) * root)
+        total += (of_level[level + 1] - of_level[level]) * _normal_cdf((mean - scale.cuts[level]) * root)
     return total
 
 
 def deviation(scale: Scale, mean: Array, variance: Array) -> Array:
     """The standard deviation of the rating that a latent normal gives."""
-    shares = jnp.diff(_below((scale.cuts - mean[:, None]) * lax.rsqrt(variance)[:, None]), prepend=0, append=1)
+    shares = jnp.diff(_normal_cdf((scale.cuts - mean[:, None]) * lax.rsqrt(variance)[:, None]), prepend=0, append=1)
     gaps = scale.values - expectation(scale, scale.values, mean, variance)[:, None]
     return jnp.sqrt(jnp.sum(jnp.maximum(shares, 0) * (gaps**2 + scale.within), axis=1) + 1e-12)
 
 
-def reaches(scale: Scale, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def half_widths(scale: Scale, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """On the host: for each of `SHARES`, how many deviations from its mean hold that share of the ratings.
 
-    With few levels a single pair's interval cannot hold just any share, so the share is over all the given pairs.
+    With few levels, one pair's interval can hold only a few different shares, so the share is over all the given pairs.
     """
     shares = np.diff(special.ndtr((scale.cuts - mean[:, None]) / np.sqrt(variance)[:, None]), prepend=0, append=1)
     squares = (scale.values - (shares @ scale.values)[:, None]) ** 2 + scale.within

@@ -15,14 +15,14 @@ from jaxrec.ops.linalg import einsum
 def latent(params: Params, user: Any, item: Any, rest: Any) -> tuple[Any, Any]:
     """The latent mean and variance. `rest` is the product of factors plus the effects."""
     users, items = params["users"], params["items"]
-    noise = params["noise"] * users["noise"][user] * items["noise"][item]
-    doubt = params["doubt"] + users["doubt"][user] + items["doubt"][item]
-    return users["bias"][user] + items["bias"][item] + rest, noise + doubt
+    error_variance = params["error_variance"] * users["error_ratio"][user] * items["error_ratio"][item]
+    score_variance = params["score_variance"] + users["score_variance"][user] + items["score_variance"][item]
+    return users["bias"][user] + items["bias"][item] + rest, error_variance + score_variance
 
 
 def latent_of_pairs(params: Params, query: Query) -> tuple[Array, Array]:
-    taste = jnp.sum(params["users"]["factors"][query.user] * params["items"]["factors"][query.item], axis=-1)
-    return latent(params, query.user, query.item, taste + effects.of_pairs(params, query))
+    dots = jnp.sum(params["users"]["factors"][query.user] * params["items"]["factors"][query.item], axis=-1)
+    return latent(params, query.user, query.item, dots + effects.of_pairs(params, query))
 
 
 def score_pairs(config: Settings, params: Params, query: Query) -> Array:
@@ -32,8 +32,8 @@ def score_pairs(config: Settings, params: Params, query: Query) -> Array:
 
 def score_items(config: Settings, params: Params, query: Query) -> Array:
     scale = ordinal.Scale(**params["scale"])
-    taste = einsum("nk,ik->ni", params["users"]["factors"][query.user], params["items"]["factors"])
-    moments = latent(params, query.user[:, None], slice(None), taste + effects.of_all_items(params, query))
+    dots = einsum("nk,ik->ni", params["users"]["factors"][query.user], params["items"]["factors"])
+    moments = latent(params, query.user[:, None], slice(None), dots + effects.of_all_items(params, query))
     return ordinal.expectation(scale, scale.values, *moments)
 
 
@@ -42,4 +42,4 @@ def deviation(config: Settings, params: Params, query: Query) -> Array:
 
 
 def half_width(config: Settings, params: Params, share: float) -> float:
-    return float(np.interp(share, ordinal.SHARES, np.asarray(params["reach"])))
+    return float(np.interp(share, ordinal.SHARES, np.asarray(params["half_widths"])))

@@ -75,7 +75,7 @@ def test_links_alone_place_a_user_and_attributes_alone_an_item(model):
 
 
 def test_lists_agree_with_predictions_in_a_context(model):
-    lists = model.recommend(top=5, context={"company": "friends"})
+    lists = model.recommend(top=5, context={"company": "friends"}, order="rating")
     np.testing.assert_allclose(lists.score, model.predict(lists.assign(company="friends")).prediction, atol=1e-4)
 
 

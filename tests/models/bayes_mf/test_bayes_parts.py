@@ -1,5 +1,7 @@
 """The deterministic parts against dense or looped versions."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,17 +40,18 @@ def test_spectral_features_match_a_dense_decomposition():
         np.testing.assert_allclose(found @ found.T, truth @ truth.T, atol=0.01)
 
 
-def test_looking_up_cells_agrees_with_a_dict():
+@pytest.mark.parametrize("look_up", [jax.jit(effects.look_up), functools.partial(effects.look_up, xp=np)])
+def test_looking_up_cells_agrees_with_a_dict(look_up):
     random = np.random.default_rng(0)
     values = np.array([effects.UNKNOWN, -3, 0, 1, 20_000], np.int32)
     packed = np.unique(effects.pack(random.integers(0, 9, 25), random.choice(values, 25)))
     effect = np.float32(random.normal(size=len(packed)))
     truth = dict(zip(zip(*effects.unpack(packed), strict=True), effect, strict=True))
-    found = jax.jit(effects.look_up)(effects.to_table(packed, effect), np.arange(10)[:, None], values)
+    found = look_up(effects.to_table(packed, effect), np.arange(10)[:, None], values)
     np.testing.assert_array_equal(found, [[truth.get((owner, value), 0) for value in values] for owner in range(10)])
 
 
-def test_predictive_moments_and_reaches_match_simulated_ratings():
+def test_predictive_moments_and_half_widths_match_simulated_ratings():
     random = np.random.default_rng(0)
     scale = ordinal.Scale.of(random.choice([0.5, 1, 3, 4, 10], 500, p=[0.1, 0.1, 0.2, 0.4, 0.2]))
     mean, variance = np.float32(random.normal(0, 0.6, 200)), np.float32(random.uniform(0.3, 1, 200))
@@ -58,8 +61,8 @@ def test_predictive_moments_and_reaches_match_simulated_ratings():
     np.testing.assert_allclose(expected, ratings.mean(axis=0), atol=0.1)
     np.testing.assert_allclose(deviation, ratings.std(axis=0), atol=0.1)
     for share in (0.5, 0.9):
-        reach = np.interp(share, ordinal.SHARES, ordinal.reaches(scale, mean, variance))
-        assert np.mean(np.abs(ratings - expected) <= reach * deviation) == pytest.approx(share, abs=0.01)
+        half_width = np.interp(share, ordinal.SHARES, ordinal.half_widths(scale, mean, variance))
+        assert np.mean(np.abs(ratings - expected) <= half_width * deviation) == pytest.approx(share, abs=0.01)
 
 
 def test_many_distinct_ratings_fall_in_bands_that_keep_their_mean_and_variance():
