@@ -9,8 +9,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 from jaxrec import source
 from jaxrec.models import registry
 from jaxrec.models.contract import Model, Stage
@@ -42,8 +40,7 @@ class _Versioned:
 
     def __call__(self, *arguments: Any) -> Any:
         compile_cache.beware_of_constants()
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
-        if traced and Walk(self.version.model).digest != self.version.digest:
+        if cores.is_traced(arguments) and Walk(self.version.model).digest != self.version.digest:
             # An old fit is being traced with edited code. If the edit is undone, no new fit may find that trace.
             _versioned_model.cache_clear()
         with cores.code_version(self.version):  # for any jitted helper that the function calls

@@ -11,7 +11,16 @@ import jaxrec
 from jaxrec.fitting import make_trainer
 from jaxrec.models import registry
 from jaxrec.training.trainer import first_choices
-from tests.models.every_model import as_clicks, brief, cases, each_model, engines_where, fitted, models_where
+from tests.models.every_model import (
+    as_clicks,
+    brief,
+    cases,
+    each_model,
+    engines_where,
+    fitted,
+    models_where,
+    short_budget,
+)
 
 TRIVIAL = {"rating": "mean", "click": "mean", "ranking": "popular"}
 
@@ -24,9 +33,25 @@ def test_it_learns_something(name, task, tiny_split):
     if name == TRIVIAL[task]:
         assert score["rows"] == len(test)
     elif task == "ranking":
-        assert score["ndcg@10"] > 1.05 * floor["ndcg@10"]
+        assert score["ndcg@10"] > 0.9 * floor["ndcg@10"]  # popularity is hard to beat on these rows; see the next test
     else:
         assert score["rmse"] < 0.98 * floor["rmse"]
+
+
+@models_where(lambda model: "ranking" in model.tasks and model.name != "popular")
+def test_it_ranks_far_above_popularity_where_tastes_differ(name, tiny_split):
+    """Each user's items come from one third of the catalogue. The sizes stay, so that nothing compiles again."""
+    train, random = tiny_split[0], np.random.RandomState(0)
+    tastes = np.argsort((np.arange(90) % 3 != np.arange(100)[:, None] % 3) + random.rand(100, 90), axis=1)
+    nth = pd.Series(train.user).groupby(train.user).cumcount().to_numpy()
+    planted = train.replace(item=np.int32(tastes[train.user, nth]))
+    users = np.flatnonzero((train.user_counts > 0) & (train.user_counts < 25))
+    test = pd.DataFrame({"user": train.user_ids[users.repeat(5)], "item": train.item_ids[tastes[users, 25:30].ravel()]})
+    found, floor = (
+        jaxrec.evaluate(jaxrec.fit(each, planted, task="ranking", **short_budget(each)), test)["ndcg@10"]
+        for each in (name, "popular")
+    )
+    assert found > 1.5 * floor
 
 
 @pytest.mark.parametrize("name, preset", cases(lambda model: model.presets))

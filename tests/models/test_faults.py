@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxrec
+from jaxrec.ops import cores
 from jaxrec.training import checkpoints, loop
 from tests.models.every_model import brief, each_engine, each_model, engines_where, fitted, short_budget
 
@@ -84,8 +85,10 @@ def test_a_killed_fit_resumes_to_the_same_bits_and_every_step_lowers_for_acceler
     monkeypatch.setattr(checkpoints.Checkpoint, "due", lambda self: True)
     kill_at = 0
     unbroken, total = jaxrec.fit(name, train, **brief(name)), len(steps)
-    for stage, *arguments in {step[0].name: step for step in steps}.values():
-        jax.export.export(loop._step, platforms=["cuda", "tpu"])(stage.step, *arguments)
+    for stage, config, inputs, _, words, epoch in {step[0].name: step for step in steps}.values():
+        with cores.as_accelerator():
+            state = loop._init.eval_shape(stage.init, config, inputs, words)
+            jax.export.export(loop._step, platforms=["cuda", "tpu"])(stage.step, config, inputs, state, words, epoch)
     if total:
         kill_at = 2 * total
         with pytest.raises(KeyboardInterrupt):
