@@ -10,7 +10,7 @@ from jaxrec.models.contract import TASKS, Model
 
 # Each module lists its models in `MODELS`.
 _MODULES = {
-    "nn_mf_tr": ("nn-mf-tr",),
+    "social.nn_mf_tr_stages": ("nn-mf-tr",),
     "ensemble": ("auto",),
     "linear.trivial": ("mean", "bias", "popular"),
     "linear.als": ("als",),
@@ -20,7 +20,7 @@ _MODULES = {
     "draat": ("draat",),
     "draat.rivals": ("nais", "conv-fm"),
     "neural.deep_mf": ("deep-mf",),
-    "social.conf_smf": ("conf-smf", "cune-mf", "imf", "cfi"),
+    "social.conf_smf_stages": ("conf-smf", "cune-mf", "imf", "cfi"),
     "social.baselines": ("svd", "pmf", "lfm", "soreg", "social-mf", "trust-mf", "trust-svd"),
     "linear.knn": ("user-knn", "item-knn"),
     "cdaecf": ("cdaecf", "dae"),

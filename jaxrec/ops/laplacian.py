@@ -4,20 +4,21 @@ For the 0/1 adjacency matrix T, zeros included, and the Laplacian L of the symme
 
     ½‖T − Z Wᵀ‖² + ½·smoothing·(tr ZᵀLZ + tr WᵀLW) + ½·ridge·(‖Z‖² + ‖W‖²)
 
-by turns. The best Z solves the Sylvester equation Z·WᵀW + (smoothing·L + ridge)·Z = T W. In the eigenbasis of WᵀW
+alternately. The best Z solves the Sylvester equation Z·WᵀW + (smoothing·L + ridge)·Z = T W. In the eigenbasis of WᵀW
 that is k separate sparse systems, which conjugate gradients solve side by side. Nothing is nodes × nodes.
 """
 
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrec.ops.linalg import einsum
+from jaxrec.ops.linalg import ConjugateGradients, to_eigenbasis
 from jaxrec.ops.rows import Rows, group_rows
 from jaxrec.ops.solve import sum_rows
+
+_Terms = tuple[Array, float, float]
 
 
 class Graph(NamedTuple):
@@ -43,52 +44,37 @@ def make_graph(source: np.ndarray, target: np.ndarray, nodes: int) -> Graph:
     return Graph(rows, *(np.bincount(end, minlength=nodes).astype(np.float32) for end in (source, target)))
 
 
-class _Search(NamedTuple):
-    x: Array
-    residual: Array
-    direction: Array
-    size: Array
+# Each is compiled on its own, so that the sparse products between them can use every core.
+_to_eigenbasis = jax.jit(to_eigenbasis)
 
 
 @jax.jit
-def _turn(own: Array, other: Array) -> tuple[Array, Array, Array]:
-    spectrum, basis = jnp.linalg.eigh(einsum("nk,nl->kl", other, other))
-    return einsum("nk,kl->nl", own, basis), einsum("nk,kl->nl", other, basis), spectrum.clip(0)
-
-
-@jax.jit
-def _begin(x: Array, right: Array, around: Array, degree: Array, terms: tuple[Array, float, float]) -> _Search:
+def _start(x: Array, right: Array, around: Array, degree: Array, terms: _Terms) -> ConjugateGradients:
     spectrum, smoothing, ridge = terms
     diagonal = spectrum + ridge + smoothing * degree[:, None]
-    residual = right - diagonal * x + smoothing * around
-    return _Search(x, residual, residual / diagonal, jnp.sum(residual**2 / diagonal, axis=0))
+    return ConjugateGradients.start(x, right - diagonal * x + smoothing * around, diagonal)
 
 
 @jax.jit
-def _advance(search: _Search, around: Array, degree: Array, terms: tuple[Array, float, float]) -> _Search:
+def _step(search: ConjugateGradients, around: Array, degree: Array, terms: _Terms) -> ConjugateGradients:
     spectrum, smoothing, ridge = terms
     diagonal = spectrum + ridge + smoothing * degree[:, None]
-    image = diagonal * search.direction - smoothing * around
-    length = search.size / (jnp.sum(search.direction * image, axis=0) + 1e-30)
-    residual = search.residual - length * image
-    size = jnp.sum(residual**2 / diagonal, axis=0)
-    direction = residual / diagonal + size / (search.size + 1e-30) * search.direction
-    return _Search(search.x + length * search.direction, residual, direction, size)
+    return search.step(diagonal * search.direction - smoothing * around, diagonal)
 
 
 def _solve_side(
     graph: Graph, own: Array, other: Array, backwards: bool, smoothing: float, ridge: float, steps: int
 ) -> tuple[Array, Array]:
-    own, other, spectrum = _turn(own, other)
+    own, other, spectrum = _to_eigenbasis(own, other)
     terms, degree = (spectrum, smoothing, ridge), graph.neighbours.counts
-    search = _begin(own, graph.follow(other, backwards=backwards), sum_rows(graph.neighbours, own), degree, terms)
+    search = _start(own, graph.follow(other, backwards=backwards), sum_rows(graph.neighbours, own), degree, terms)
     for _ in range(steps):
-        search = _advance(search, sum_rows(graph.neighbours, search.direction), degree, terms)
+        search = _step(search, sum_rows(graph.neighbours, search.direction), degree, terms)
     return search.x, other
 
 
 def sweep(graph: Graph, z: Array, w: Array, smoothing: float, ridge: float, steps: int = 2) -> tuple[Array, Array]:
-    """Updates Z, then W, by `steps` steps each. Both come back turned by one rotation, which the objective ignores."""
+    """Updates Z, then W, by `steps` steps each. Both come back under one rotation, which the objective ignores."""
     z, w = _solve_side(graph, z, w, False, smoothing, ridge, steps)
     w, z = _solve_side(graph, w, z, True, smoothing, ridge, steps)
     return z, w

@@ -34,7 +34,7 @@ class Rows:
             each has only its own run of the lanes, until they are placed on the devices.
         values: arrays like `columns`, one for each given to `group_rows`, 0 in padding.
         slot_row: int32 (lanes, slots): each slot's row; for a piece, its row's place in `long_row`.
-        slot_length: int32 (lanes, slots): how many of a slot's entries are real.
+        slot_length: int32 (lanes, slots): how many of a slot's entries are not padding.
         plan: int32 (lanes, groups, 3): each group's first entry, first slot and number of blocks.
         long_row: int32 (lanes, n): the rows that were cut into pieces. If n > 0, the pieces are the last group.
         position: int32 (rows,): where each row's solution lies among the lanes' solutions, laid end to end.
@@ -171,12 +171,12 @@ def _lay_out(
     place = np.empty(len(row), first_entry.dtype)
     place[order_by(row)] = spans(first_entry, counts)
 
-    def spread(array: np.ndarray) -> np.ndarray:
+    def laid(array: np.ndarray) -> np.ndarray:
         flat = np.zeros(size, np.int32 if array.dtype.kind in "iu" else np.float32)
         flat[place] = array
         return flat.reshape(shape)
 
-    return tuple(map(spread, arrays))
+    return tuple(map(laid, arrays))
 
 
 def group_both(

@@ -39,8 +39,8 @@ class Spread:
         devices_in_a_process = device_count() // len(self.firsts)
 
         def read(own: Array, firsts: Array, index: Array) -> Array:
-            process, turn = jnp.divmod(lax.axis_index(AXIS), devices_in_a_process)
-            place = index - firsts[process] - turn * len(own)
+            process, device = jnp.divmod(lax.axis_index(AXIS), devices_in_a_process)
+            place = index - firsts[process] - device * len(own)
             return lax.psum(own.at[place].get(mode="fill", fill_value=0, wrap_negative_indices=False), AXIS)
 
         split, whole = PartitionSpec(AXIS), PartitionSpec()

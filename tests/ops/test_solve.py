@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from jaxrec.ops.rows import group_rows, order_by, spans
-from jaxrec.ops.solve import solve_rows, sum_rows
+from jaxrec.ops.solve import ridge, solve_rows, sum_rows
 
 K, COLUMNS = 6, 50
 LENGTHS = np.array([0, 1, 2, 3, 4, 5, 16, 17, 70, 0, 4096, 4097, 9000, 5000, *[3] * 700, *[400] * 50])
@@ -49,6 +49,11 @@ def by_solver(problem, lanes=1, wrap=lambda solve: solve, **options):
 @pytest.mark.parametrize("lanes, wrap", [(1, lambda f: f), (3, lambda f: f), (3, jax.jit)])
 def test_exact_solutions_match_numpy_in_float64(problem, lanes, wrap):
     np.testing.assert_allclose(by_solver(problem, lanes, wrap), by_numpy(**problem), atol=1e-4)
+
+
+def test_a_solver_of_ones_own_gets_every_row_long_ones_too(problem):
+    doubled = by_solver(problem, solver=jax.vmap(lambda row, steps: 2 * ridge.primal(row), in_axes=(0, None)))
+    np.testing.assert_allclose(doubled[LENGTHS > 0], 2 * by_numpy(**problem)[LENGTHS > 0], atol=2e-4)
 
 
 def test_k_conjugate_gradient_steps_are_exact(problem):

@@ -1,4 +1,4 @@
-"""User and item biases whose two penalties are estimated from the data, as the ratio of noise to bias variance.
+"""User and item biases whose two penalties are estimated from the data, as the ratio of error to bias variance.
 
 On sparse data these penalties decide more of the error than any factor does, and the best ones differ severalfold
 between users and items and between data sets. They are found by MacKay's (1992) fixed point for the evidence.
@@ -32,13 +32,10 @@ def fit_biases(data: Dataset, values: np.ndarray, penalties: Any = None, ties: s
         penalties: the users' and the items', or None to estimate them.
         ties: a graph Laplacian over users.
     """
-    total, rows = data.team.total, data.size
+    total, rows = data.total, data.size
     rated = sparse.coo_array((np.ones(len(data)), (data.user, data.item)), shape=(data.user_slots, data.item_slots))
     matrices, counts = (rated, rated.T), (data.user_counts.astype(float), data.item_counts.astype(float))
-    sums = [
-        total(np.bincount(side, values, len(n)).astype(float))
-        for side, n in zip((data.user, data.item), counts, strict=True)
-    ]
+    sums = [data.sum_by(data.user, values, data.user_slots), data.sum_by(data.item, values, data.item_slots)]
     tied = (0.0 if ties is None else ties.diagonal(), 0.0)
     found = np.full(2, _USUAL_PENALTY) if penalties is None else np.array(penalties, float)
     centre, biases, squares = data.mean(values), [np.zeros(len(count)) for count in counts], total(np.sum(values**2))
@@ -57,7 +54,7 @@ def fit_biases(data: Dataset, values: np.ndarray, penalties: Any = None, ties: s
             sizes = np.array([np.einsum("i,i", bias, bias) for bias in biases])
             fitted = np.array([np.sum(ids * n / (n + reg)) for (n, ids), reg in zip(lengths, found, strict=True)])
             explained = centre * sums[0].sum() + sum(np.einsum("i,i", *pair) for pair in zip(biases, sums, strict=True))
-            noise = max(squares - explained - found @ sizes, 1e-9) / max(rows - fitted.sum(), 1)
-            estimate = (fitted + _USUAL_WORTH) / (sizes / noise + _USUAL_WORTH / _USUAL_PENALTY)
+            variance = max(squares - explained - found @ sizes, 1e-9) / max(rows - fitted.sum(), 1)
+            estimate = (fitted + _USUAL_WORTH) / (sizes / variance + _USUAL_WORTH / _USUAL_PENALTY)
             found = np.clip(estimate, *_PENALTY_BOUNDS)
     return Biases(np.float32(centre), *(each.astype(np.float32) for each in (*biases, found)))

@@ -1,22 +1,26 @@
 """What the factor models share: standardised ratings, biases, the score μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ), and fold-in.
 
 Ratings are standardised by their mean μ and deviation σ, so that a penalty means the same on any rating scale.
-A side's table here is (slots, k + 1): its factors, then its bias.
+A side's row here is (k + 1,): its factors, then its bias.
 """
 
+import functools
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models.common.biases import fit_biases
+from jaxrec.models.common.biases import Biases, fit_biases
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params, Query
-from jaxrec.ops import noise
-from jaxrec.ops.rows import Rows, group_both
+from jaxrec.ops import layouts, noise
+from jaxrec.ops.rows import Rows
+from jaxrec.ops.solve import ridge
 
 _SAMPLE = 4096
 _ROWS_FOR_BIAS_PENALTIES = 100_000
@@ -34,9 +38,41 @@ class Ratings(NamedTuple):
     sample: tuple[Any, Any, Any]
 
 
+class Start(NamedTuple):
+    """What training starts from. A rating is `mean + scale × z`; `level` is the mean z that factors must supply."""
+
+    mean: Any
+    scale: Any
+    level: Any
+    biases: Biases
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` for calls with `Settings`. A plain config is no pytree, so calls with one are not jitted here."""
+    jitted = jax.jit(function, **options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (jitted if any(isinstance(each, Settings) for each in arguments) else function)(*arguments)
+
+    return call
+
+
 def mean_and_scale(data: Dataset) -> tuple[np.float32, np.float32]:
     mean = data.mean(data.labels)
     return np.float32(mean), np.float32(data.mean((data.labels - mean) ** 2) ** 0.5 or 1)
+
+
+def start(data: Dataset, *, biases: bool, standardise: bool) -> Start:
+    """With `biases`, those that fit the ratings alone. Without, zeros and a penalty that keeps them so."""
+    mean, scale = mean_and_scale(data) if standardise else (np.float32(0), np.float32(1))
+    values = (data.labels - mean) / scale
+    if biases:
+        found = fit_biases(data, values)
+        return Start(mean + scale * found.centre, scale, np.float32(0), found)
+    users, items = (np.zeros(slots, np.float32) for slots in (data.user_slots, data.item_slots))
+    pinned = Biases(np.float32(0), users, items, np.full(2, PINNED, np.float32))
+    return Start(mean, scale, np.float32(data.mean(values)), pinned)
 
 
 _grouped: weakref.WeakKeyDictionary[Dataset, dict[bool, Ratings]] = weakref.WeakKeyDictionary()
@@ -51,13 +87,13 @@ def group_ratings(data: Dataset, *, standardise: bool = True, also: tuple[np.nda
     if standardise not in kept:
         mean, scale = mean_and_scale(data) if standardise else (np.float32(0), np.float32(1))
         values = (data.labels.astype(np.float32) - mean) / scale
-        sides = group_both(data.user, data.item, (data.user_slots, data.item_slots), values, *also, team=data.team)
+        sides = layouts.for_solver(data, values, *also)
         few = data.picked(np.linspace(0, data.size - 1, _SAMPLE).astype(np.int64))
         kept[standardise] = Ratings(*sides, mean, scale, (few.user, few.item, (np.float32(few.labels) - mean) / scale))
     return kept[standardise]
 
 
-def bias_penalties(config: Settings, data: Dataset) -> np.ndarray:
+def bias_penalties(config: Any, data: Dataset) -> np.ndarray:
     """The users' and the items': `bias_reg`, or if that is None, estimates from a sample of the rows."""
     if config.bias_reg is not None:
         return np.full(2, config.bias_reg, np.float32)
@@ -80,14 +116,15 @@ def penalties(config: Settings, bias_penalty: Any, xp: Any = jnp) -> dict[str, A
     return {"penalty": penalty, "per_entry": is_factor * config.reg_per_rating}
 
 
-def to_params(ratings: Ratings, users: Array, items: Array) -> Params:
-    sides = {name: {"factors": t[:, :-1], "bias": t[:, -1]} for name, t in (("users", users), ("items", items))}
-    return {**sides, "mean": ratings.mean, "scale": ratings.scale}
+def row_penalties(config: Settings, counts: Any, bias_penalty: Any, xp: Any = jnp) -> Any:
+    """(rows, k + 1): `penalties` for rows with these counts."""
+    terms = penalties(config, bias_penalty, xp)
+    return terms["penalty"] + terms["per_entry"] * counts[:, None]
 
 
-def sample_error(ratings: Ratings, predicted: Array) -> dict[str, Array]:
-    """The error of standardised predictions for `ratings.sample`."""
-    return {"train_rmse": ratings.scale * jnp.sqrt(jnp.mean((ratings.sample[2] - predicted) ** 2))}
+def units(source: Ratings | Start, bias_penalties: Any) -> Params:
+    """What `params` holds besides the two sides."""
+    return {"mean": source.mean, "scale": source.scale, "bias_penalty": bias_penalties[0]}
 
 
 def score_pairs(config: Settings, params: Params, query: Query) -> Array:
@@ -102,15 +139,14 @@ def vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
     return params["mean"] + scale * users["bias"], left, jnp.column_stack([items["factors"], items["bias"]])
 
 
-def _solve_padded(terms: np.ndarray, penalty: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """`terms` (rows, entries, k + 1) has the weighted design, then the weighted target."""
-    sums = terms[..., :-1].transpose(0, 2, 1).astype(np.float64) @ terms
-    gram, moment = sums[..., :-1] + penalty[..., None] * np.eye(penalty.shape[1]), sums[..., -1] + penalty * prior
-    return np.linalg.solve(gram, moment[..., None])[..., 0]
-
-
 def solve_on_host(
-    owner: np.ndarray, design: np.ndarray, target: np.ndarray, penalty: np.ndarray, prior: Any = 0.0, weight: Any = 1.0
+    owner: np.ndarray,
+    design: np.ndarray,
+    target: np.ndarray,
+    penalty: np.ndarray,
+    prior: Any = 0.0,
+    weight: Any = 1.0,
+    solver: Callable[[ridge.Problem], Any] = ridge.primal,
 ) -> np.ndarray:
     """`solve_rows` for fold-in, in NumPy so that no history length needs a compile.
 
@@ -121,21 +157,15 @@ def solve_on_host(
         penalty: (rows, k).
         prior: broadcasts to (rows, k).
         weight: broadcasts to (entries,).
+        solver: solves one row.
     """
-    rows, k = penalty.shape
-    terms = np.column_stack([design, target]) * np.sqrt(weight)[..., None]
-    solved = np.zeros((rows, k)) + prior
-    if rows == 1:  # serving one user, where grouping would take longer than solving
-        return _solve_padded(terms[None], penalty, solved).astype(np.float32)
-    counts = np.bincount(owner, minlength=rows)
-    starts = np.cumsum(counts) - counts
-    widths = np.where(counts, 2 ** np.ceil(np.log2(np.maximum(counts, 1))), 0).astype(int)
-    for width in np.unique(widths[widths > 0]):
-        same = np.flatnonzero(widths == width)
-        for block in np.array_split(same, -(-len(same) * k * max(k, width) // 2**24)):
-            real = np.arange(width) < counts[block, None]
-            padded = terms[np.where(real, starts[block, None] + np.arange(width), 0)] * real[..., None]
-            solved[block] = _solve_padded(padded, penalty[block], solved[block])
+    solved, weight = np.zeros(penalty.shape) + prior, np.zeros(len(owner)) + weight
+    bounds = np.searchsorted(owner, np.arange(len(penalty) + 1))
+    for row in np.flatnonzero(np.diff(bounds)):
+        own = slice(bounds[row], bounds[row + 1])
+        solved[row] = solver(
+            ridge.Problem(np.float64(design[own]), target[own], weight[own], penalty[row], solved[row])
+        )
     return solved.astype(np.float32)
 
 
@@ -144,15 +174,23 @@ def residuals(params: Params, newcomers: Newcomers) -> np.ndarray:
     return (newcomers.rating - params["mean"]) / params["scale"] - params["items"]["bias"][newcomers.rows.item]
 
 
+def item_design(params: Params, item: np.ndarray) -> np.ndarray:
+    """What a user's factors and bias multiply, for each of `item`."""
+    return np.column_stack([params["items"]["factors"][item], np.ones(len(item), np.float32)])
+
+
 def fold_in(
-    config: Settings, params: Params, newcomers: Newcomers, prior: Any = 0.0, *, biases: bool = True
+    config: Settings,
+    params: Params,
+    newcomers: Newcomers,
+    centres: Any = 0.0,
+    solver: Callable[[ridge.Problem], Any] = ridge.primal,
 ) -> dict[str, np.ndarray]:
-    """The users' own step of training, against the fitted items. `prior` broadcasts to (users, k + 1)."""
-    items, item = params["items"], newcomers.rows.item
-    design = np.column_stack([items["factors"][item], np.full(len(item), biases)])
-    terms = penalties(config, params["bias_penalty"], np)
+    """The users' own step of training, against the fitted items. Factors shrink towards `centres`, (users, k)."""
     counts = np.bincount(newcomers.owner, minlength=len(newcomers.users))
-    penalty = terms["penalty"] + terms["per_entry"] * counts[:, None]
-    prior = prior + np.append(np.zeros(design.shape[1] - 1), params["users"]["bias"][-1])
-    solved = solve_on_host(newcomers.owner, design, residuals(params, newcomers), penalty, prior)
+    penalty = row_penalties(config, counts, params["bias_penalty"], np)
+    prior = np.full(penalty.shape, params["users"]["bias"][-1])
+    prior[:, :-1] = centres
+    terms = item_design(params, newcomers.rows.item), residuals(params, newcomers), penalty, prior
+    solved = solve_on_host(newcomers.owner, *terms, solver=solver)
     return {"factors": solved[:, :-1], "bias": solved[:, -1]}

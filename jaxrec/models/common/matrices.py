@@ -4,7 +4,6 @@ import numpy as np
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.team import ALONE, Team
 
 
 def rating_matrix(data: Dataset, values: np.ndarray) -> sparse.csr_array:
@@ -19,8 +18,6 @@ def trust_matrix(data: Dataset) -> sparse.csr_array:
     return sparse.csr_array((data.trust.weight / data.trust.weight.mean(), data.trust[:2]), shape=shape)
 
 
-def owner_means(owner: np.ndarray, values: np.ndarray, team: Team = ALONE) -> np.ndarray:
+def owner_means(owner: np.ndarray, values: np.ndarray) -> np.ndarray:
     """For each row, the mean of its user's or item's values."""
-    owners = team.gather(int(owner.max(initial=0))).max() + 1
-    sums, counts = (team.total(np.bincount(owner, each, owners).astype(float)) for each in (values, None))
-    return sums[owner] / counts[owner]
+    return np.bincount(owner, values)[owner] / np.bincount(owner)[owner]

@@ -1,4 +1,4 @@
-"""Alternating least squares on tables that are each other's design, so that a sweep copies neither.
+"""Biased alternating least squares, on tables that are each other's design, so that a sweep copies neither.
 
 A user's row is (factors, bias, 1) and an item's is (factors, 1, bias), so their product is the standardised score.
 Zeros may follow. The config has `rank`, `reg`, `reg_per_rating` and `solver_steps`.
@@ -9,75 +9,104 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxrec.models.common import factors
-from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params
 from jaxrec.ops import noise
-from jaxrec.ops.solve import solve_rows, widened
+from jaxrec.ops.solve import BlockSolver, ridge, solve_rows, widened
 
 USERS, ITEMS = 0, 1  # also where a side's bias lies after its factors
-_SPREAD = 0.1 * 3**0.5  # of uniform noise with a deviation of 0.1
+_HALF_WIDTH = 0.1 * 3**0.5  # of a uniform draw with a deviation of 0.1
 
 
-def blank(config: Settings, side: int) -> np.ndarray:
-    """A side's row with no factors and no bias."""
-    width = widened(config.rank + 2) if config.solver_steps else config.rank + 2
-    return (np.arange(width) == config.rank + 1 - side).astype(np.float32)
+def pack(config: Any, side: int, vectors: Any, bias: Any, one: Any = 1.0, rest: Any = 0.0) -> Array:
+    """A row or a table of one side, from factors that broadcast to (..., rank), and biases (...)."""
+    column = jnp.arange(widened(config.rank + 2) if config.solver_steps else config.rank + 2)
+    if jnp.ndim(vectors):
+        vectors = jnp.pad(vectors, [(0, 0)] * (jnp.ndim(vectors) - 1) + [(0, len(column) - config.rank)])
+    others = jnp.where(column == config.rank + 1 - side, jnp.expand_dims(one, -1), rest)
+    others = jnp.where(column == config.rank + side, jnp.expand_dims(bias, -1), others)
+    return jnp.where(column < config.rank, vectors, others).astype(jnp.float32)
 
 
-def blank_table(config: Settings, side: int, counts: Array) -> Array:
-    return jnp.tile(blank(config, side), (len(counts), 1))
+def pack_penalty(config: Any, side: int, penalty: Array) -> Array:
+    """From (..., rank + 1), for the factors and then the bias. The constant columns are pinned."""
+    return pack(config, side, penalty[..., :-1], penalty[..., -1], factors.PINNED, factors.PINNED)
 
 
-def random_table(config: Settings, side: int, counts: Array, key: Array) -> Array:
+def blank_table(config: Any, side: int, counts: Array) -> Array:
+    return pack(config, side, 0.0, jnp.zeros(len(counts)))
+
+
+def random_table(config: Any, side: int, counts: Array, key: Array) -> Array:
     """Small random factors for each row with data. Drawing whole rows is ten times as fast as padding."""
     table = blank_table(config, side, counts)
-    drawn = _SPREAD * (2 * noise.uniform(key, table.shape) - 1) * (counts[:, None] > 0)
+    drawn = _HALF_WIDTH * (2 * noise.uniform(key, table.shape) - 1) * (counts[:, None] > 0)
     return jnp.where(jnp.arange(table.shape[1]) < config.rank, drawn, table)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _terms(config: Settings, side: int, counts: Array, own: Array, bias_penalty: Any, centres: Any) -> dict[str, Array]:
-    column, bias = jnp.arange(own.shape[1]), config.rank + side
-    usual_bias = jnp.sum(jnp.where(counts > 0, own[:, bias], 0)) / jnp.sum(counts > 0)
-    centres = blank(config, side) if centres is None else centres
-    terms = {name: term[:-1] for name, term in factors.penalties(config, 0).items()}
-    others = jnp.where(column[config.rank :] == bias, bias_penalty, factors.PINNED).clip(factors.SMALLEST_PENALTY)
+@factors.compiled
+def to_tables(config: Any, sides: Params, offset: Any = 0.0) -> tuple[Array, Array]:
+    """The tables of `{"users": {"factors", "bias"}, "items": ...}`, with `offset` added to the users' factors."""
+    users, items = sides["users"], sides["items"]
+    return (
+        pack(config, USERS, users["factors"] + offset, users["bias"]),
+        pack(config, ITEMS, items["factors"], items["bias"]),
+    )
+
+
+@factors.compiled
+def to_sides(config: Any, users: Array, items: Array, offset: Any = 0.0) -> Params:
+    """The reverse of `to_tables`."""
     return {
-        "penalty": jnp.append(terms["penalty"], others),
-        "per_entry": jnp.append(terms["per_entry"], jnp.zeros_like(others)),
-        "prior": jnp.where(column == bias, usual_bias, centres),
+        "users": {"factors": users[:, : config.rank] - offset, "bias": users[:, config.rank + USERS]},
+        "items": {"factors": items[:, : config.rank], "bias": items[:, config.rank + ITEMS]},
+    }
+
+
+def usual_bias(bias: Array, counts: Array) -> Array:
+    """The mean over ids with data. It is far from 0 where a few ids have most of the ratings."""
+    return jnp.sum(jnp.where(counts > 0, bias, 0)) / jnp.sum(counts > 0)
+
+
+@functools.partial(factors.compiled, static_argnums=1)
+def _terms(config: Any, side: int, counts: Array, own: Array, bias_penalties: Any, centres: Any) -> dict[str, Array]:
+    terms = factors.penalties(config, bias_penalties[side])
+    return {
+        "penalty": pack_penalty(config, side, terms["penalty"]),
+        "per_entry": pack(config, side, config.reg_per_rating, 0.0, one=0.0),
+        "prior": pack(config, side, centres, usual_bias(own[:, config.rank + side], counts)),
     }
 
 
 def solve_side(
-    config: Settings,
+    config: Any,
     ratings: factors.Ratings,
     side: int,
     own: Array,
     other: Array,
-    bias_penalty: Any,
-    centres: Any = None,
+    bias_penalties: Any = None,
+    *,
+    centres: Any = 0.0,
+    terms: dict[str, Array] | None = None,
+    solver: BlockSolver = ridge.solve_block,
 ) -> Array:
-    """One side's table given the other's. Factors shrink towards those of the table `centres`, or towards zero.
+    """One side's table given the other's. A second array of `values` in `ratings` weighs them.
 
-    Biases shrink towards their own mean, which a row with no data also gets: the typical user or item is far from
-    the mean of all ratings where a few have most of them.
+    Args:
+        bias_penalties: the users' and the items'. Biases shrink towards `usual_bias`, which a row with no data gets.
+        centres: (rows, rank): what the factors shrink towards.
+        terms: a packed `penalty` and `prior` for `solve_rows`, in place of those two.
     """
     rows = (ratings.by_user, ratings.by_item)[side]
-    terms = _terms(config, side, rows.counts, own, bias_penalty, centres)
-    return solve_rows(rows, other, rows.values[0], start=own, steps=config.solver_steps, **terms)
+    terms = terms or _terms(config, side, rows.counts, own, bias_penalties, centres)
+    target, weight = (*rows.values, 1.0)[:2]
+    return solve_rows(rows, other, target, weight=weight, start=own, steps=config.solver_steps, solver=solver, **terms)
 
 
 @jax.jit
 def training_error(ratings: factors.Ratings, users: Array, items: Array) -> Info:
-    user, item, _ = ratings.sample
-    return factors.sample_error(ratings, jnp.sum(users[user] * items[item], axis=1))
-
-
-def to_params(config: Settings, ratings: factors.Ratings, users: Array, items: Array) -> Params:
-    plain = (jnp.column_stack([t[:, : config.rank], t[:, config.rank + side]]) for side, t in enumerate((users, items)))
-    return factors.to_params(ratings, *plain)
+    user, item, target = ratings.sample
+    errors = target - jnp.sum(users[user] * items[item], axis=1)
+    return {"train_rmse": ratings.scale * jnp.sqrt(jnp.mean(errors**2))}

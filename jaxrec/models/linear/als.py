@@ -33,12 +33,11 @@ class Config:
 
 class Inputs(NamedTuple):
     ratings: factors.Ratings
-    user_bias_penalty: Any
-    item_bias_penalty: Any
+    bias_penalties: Any
 
 
 def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
-    return Inputs(factors.group_ratings(data), *factors.bias_penalties(config, data))
+    return Inputs(factors.group_ratings(data), factors.bias_penalties(config, data))
 
 
 def _init(config: Settings, inputs: Inputs, key: Array) -> Tables:
@@ -47,13 +46,13 @@ def _init(config: Settings, inputs: Inputs, key: Array) -> Tables:
 
 
 def _step(config: Settings, inputs: Inputs, tables: Tables, key: Array) -> tuple[Tables, Info]:
-    users = paired.solve_side(config, inputs.ratings, USERS, *tables, inputs.user_bias_penalty)
-    items = paired.solve_side(config, inputs.ratings, ITEMS, tables[ITEMS], users, inputs.item_bias_penalty)
+    users = paired.solve_side(config, inputs.ratings, USERS, *tables, inputs.bias_penalties)
+    items = paired.solve_side(config, inputs.ratings, ITEMS, tables[ITEMS], users, inputs.bias_penalties)
     return (users, items), paired.training_error(inputs.ratings, users, items)
 
 
 def _export(config: Settings, inputs: Inputs, tables: Tables) -> Params:
-    return paired.to_params(config, inputs.ratings, *tables) | {"bias_penalty": inputs.user_bias_penalty}
+    return paired.to_sides(config, *tables) | factors.units(inputs.ratings, inputs.bias_penalties)
 
 
 ALS = Model(

@@ -3,7 +3,7 @@
 Prediction: (pᵤ + trust_weight·Σ p_v / (count + 3))·qᵢ, over the users v whom u trusts, if there are links.
 Objective: over every user and item, c·(x − pᵤ·qᵢ)², where x = 1 and c = 1 + confidence for a training row, and
 x = 0 and c = 1 otherwise; plus (reg + reg_per_rating × count)·‖p‖² for each user and item.
-Update: alternating least squares. The sum over all items is pᵀQᵀQp, which is diagonal once both sides are turned
+Update: alternating least squares. The sum over all items is pᵀQᵀQp, which is diagonal once both sides are rotated
 to the eigenvectors of QᵀQ. What remains is a ridge problem over the user's own rows, for the shared solver.
 An unknown user is served by popularity, and an unknown item scores 0.
 """
@@ -21,8 +21,9 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models.common import factors
 from jaxrec.models.config import Range, Settings, Unimodal, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage, always
-from jaxrec.ops.linalg import einsum
-from jaxrec.ops.rows import Rows, group_both
+from jaxrec.ops import layouts
+from jaxrec.ops.linalg import to_eigenbasis
+from jaxrec.ops.rows import Rows
 from jaxrec.ops.solve import solve_rows
 
 Tables = tuple[Array, Array]
@@ -43,7 +44,7 @@ class Config:
 
 
 def _prepare(config: Settings, data: Dataset, earlier: Any) -> tuple[Rows, Rows]:
-    return group_both(data.user, data.item, (data.user_slots, data.item_slots), team=data.team)
+    return layouts.for_solver(data)
 
 
 def _init(config: Settings, sides: tuple[Rows, Rows], key: Array) -> Tables:
@@ -57,15 +58,14 @@ def _target(config: Settings) -> Any:
 
 
 @jax.jit
-def _turn(config: Settings, own: Array, other: Array) -> tuple[Array, Array, Array]:
+def _rotated(config: Settings, own: Array, other: Array) -> tuple[Array, Array, Array]:
     """Both tables in the eigenbasis of the other's Gram matrix, and the penalty on each factor there."""
-    spectrum, basis = jnp.linalg.eigh(einsum("nk,nl->kl", other, other))
-    penalty = spectrum.clip(0) + config.reg + factors.SMALLEST_PENALTY
-    return einsum("nk,kl->nl", own, basis), einsum("nk,kl->nl", other, basis), penalty
+    own, other, spectrum = to_eigenbasis(own, other)
+    return own, other, spectrum + config.reg + factors.SMALLEST_PENALTY
 
 
 def _solve_side(config: Settings, rows: Rows, own: Array, other: Array) -> Tables:
-    own, other, penalty = _turn(config, own, other)
+    own, other, penalty = _rotated(config, own, other)
     terms = {"weight": config.confidence, "start": own, "steps": config.solver_steps}
     return solve_rows(rows, other, _target(config), penalty, per_entry=config.reg_per_rating, **terms), other
 
@@ -77,7 +77,7 @@ def _step(config: Settings, sides: tuple[Rows, Rows], tables: Tables, key: Array
 
 
 def _export(config: Settings, sides: tuple[Rows, Rows], tables: Tables) -> Params:
-    users, items, penalty = _turn(config, *tables)
+    users, items, penalty = _rotated(config, *tables)
     return {"users": {"factors": users}, "items": {"factors": items}, "penalty": penalty}
 
 

@@ -1,5 +1,6 @@
-"""Matrix factorisation with a term that ties users together: Conf-SMF and the baselines that differ from it by a term.
+"""Matrix factorisation with a term that ties users together.
 
-`objective` states the loss, `sweeps` and `steps` minimise it in two ways, `friends` finds who is tied to whom,
-`newcomers` folds users in, `family` assembles a model, and `conf_smf` and `baselines` name them.
+`conf_smf_stages` and `nn_mf_tr_stages` make models of two papers' functions. `baselines` differ from Conf-SMF by a
+term: `objective` states the terms, `sweeps` and `steps` minimise them in two ways, `newcomers` folds users in, and
+`family` assembles a model.
 """

@@ -20,17 +20,17 @@ import numpy as np
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.models.common import friends
 from jaxrec.models.common.matrices import trust_matrix
+from jaxrec.models.conf_smf import FactorConfig
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Newcomers, Params
-from jaxrec.models.social import family, friends, newcomers, objective
+from jaxrec.models.social import family, newcomers
 from jaxrec.models.social.objective import Terms
-
-Rows = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
-class RankingConfig(objective.Config):
+class RankingConfig(FactorConfig):
     """`negatives`, drawn afresh for each row, and `loss` apply to the ranking task."""
 
     negatives: int = bounded(4, 1, 256)
@@ -38,7 +38,7 @@ class RankingConfig(objective.Config):
 
 
 @dataclasses.dataclass(frozen=True)
-class SoRegConfig(objective.Config):
+class SoRegConfig(FactorConfig):
     trust_weight: float = 0.1
     bias_tie: float = 0.1
 
@@ -50,12 +50,12 @@ class SocialMFConfig(RankingConfig):
 
 
 @dataclasses.dataclass(frozen=True)
-class TrustMFConfig(objective.Config):
+class TrustMFConfig(FactorConfig):
     trust_weight: float = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
-class TrustSVDConfig(objective.Config):
+class TrustSVDConfig(FactorConfig):
     """`set_reg` and `set_bias_reg` are the penalties on the summed vectors; `trust_weight` scales the trust sums."""
 
     solver: Literal["ridge"] = "ridge"
@@ -78,7 +78,7 @@ def _soreg(config: Settings, data: Dataset, earlier: Any) -> Terms:
     return Terms(ties=ties, bias_tie=config.bias_tie * config.biases, kept=_mean_weight(data))
 
 
-def _fold_in_soreg(config: Settings, params: Params, arrivals: Newcomers) -> Rows:
+def _fold_in_soreg(config: Settings, params: Params, arrivals: Newcomers) -> Params:
     """The others' ratings are not at hand, so each link has the agreement of uncorrelated users, ½."""
     owner, other, weight = newcomers.links_both_ways(arrivals)
     ties = owner, other, config.trust_weight * weight / params["link_unit"] / 2
@@ -96,7 +96,7 @@ def _social_mf(config: Settings, data: Dataset, earlier: Any) -> Terms:
     return Terms(ties=ties, averaged=True, bias_tie=config.bias_tie * config.biases)
 
 
-def _fold_in_social_mf(config: Settings, params: Params, arrivals: Newcomers) -> Rows:
+def _fold_in_social_mf(config: Settings, params: Params, arrivals: Newcomers) -> Params:
     owner, other, weight = arrivals.links.touching(arrivals.users)
     ties = owner, other, config.trust_weight * weight / newcomers.totals(arrivals, owner, weight)[owner]
     return newcomers.solve(config, params, arrivals, **newcomers.tied(params, arrivals, ties, config.bias_tie))
@@ -119,7 +119,7 @@ def _far_ends(params: Params, arrivals: Newcomers) -> list[tuple[np.ndarray, np.
     ]
 
 
-def _fold_in_trust_mf(config: Settings, params: Params, arrivals: Newcomers) -> Rows:
+def _fold_in_trust_mf(config: Settings, params: Params, arrivals: Newcomers) -> Params:
     if not config.trust_weight:
         return newcomers.solve(config, params, arrivals)
     owner, vectors, weight = map(np.concatenate, zip(*_far_ends(params, arrivals), strict=True))
@@ -127,14 +127,12 @@ def _fold_in_trust_mf(config: Settings, params: Params, arrivals: Newcomers) -> 
 
 
 def _trust_svd(config: Settings, data: Dataset, earlier: Any) -> Terms:
-    links = trust_matrix(data if data.team.is_last else data.replace(trust=None))
-    weight = data.user_counts[data.user] ** -0.5
-    rated = sparse.coo_array((weight, (data.user, data.item)), shape=(data.user_slots, data.item_slots))
-    sets = [rated, *(config.trust_weight * _by_size(way, 0.5) for way in (links, links.T.tocsr()))]
+    links = trust_matrix(data)
+    sets = [config.trust_weight * _by_size(way, 0.5) for way in (links, links.T.tocsr())]
     return Terms(sets=sparse.hstack(sets, format="coo"), kept=_mean_weight(data))
 
 
-def _fold_in_trust_svd(config: Settings, params: Params, arrivals: Newcomers) -> Rows:
+def _fold_in_trust_svd(config: Settings, params: Params, arrivals: Newcomers) -> Params:
     def summed(owner: np.ndarray, vectors: np.ndarray, weight: np.ndarray) -> np.ndarray:
         share = weight / np.sqrt(newcomers.totals(arrivals, owner, weight)[owner])
         return newcomers.totals(arrivals, owner, share[:, None] * vectors)
@@ -162,7 +160,7 @@ MODELS = (
         _plain,
         name="svd",
         summary="Biased matrix factorisation, with the biases' penalties estimated from the data",
-        config=objective.Config(),
+        config=FactorConfig(),
         fold_in=newcomers.solve,
     ),
     family.model(

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxrec.errors import UserError
+from jaxrec.models import conf_smf
 from jaxrec.models.common import factors
 from jaxrec.models.config import Range, Settings
 from jaxrec.models.contract import Model, Stage, always
-from jaxrec.models.social import objective, sweeps
+from jaxrec.models.social import objective, steps, sweeps
 from jaxrec.models.social.objective import FindTerms
 
 Stages = Callable[[Settings], Sequence[Stage]]
@@ -33,14 +34,11 @@ def _no_stages(config: Settings) -> Sequence[Stage]:
 
 
 def _stages(find_terms: FindTerms, before: Stages, after: Stages, config: Settings) -> list[Stage]:
-    if config.solver == "ridge":
-        if config.task == "ranking":
-            raise UserError("The ranking task trains on sampled negatives. Set solver to adam or momentum.")
-        solver = sweeps.stage(find_terms)
-    else:
-        from jaxrec.models.social import steps  # imports optax, which the default solver does without
-
-        solver = steps.stage(find_terms)
+    if config.solver == "ridge" and config.task == "ranking":
+        raise UserError("The ranking task trains on sampled negatives. Set solver to adam or momentum.")
+    # The ridge solves minimise the built-in loss and use no optimiser, so a variant of either takes gradient steps.
+    swapped = config.parts.loss not in (None, conf_smf.loss) or config.parts.optimizer not in (None, conf_smf.optimizer)
+    solver = sweeps.stage(find_terms) if config.solver == "ridge" and not swapped else steps.stage(find_terms)
     return [*before(config), objective.START, solver, *after(config)]
 
 

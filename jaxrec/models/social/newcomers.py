@@ -55,14 +55,14 @@ def solve(
         links: `Terms.links` as (owner, the far end's vector, weight).
     """
     owner, item, users = newcomers.owner, newcomers.rows.item, params["users"]
-    design, target = _design(params, item), factors.residuals(params, newcomers)
+    design, target = factors.item_design(params, item), factors.residuals(params, newcomers)
     if links is not None:
         order = np.argsort(np.append(owner, links[0]), kind="stable")
         weight = np.append(np.broadcast_to(weight, len(owner)), links[2])[order]
         design = np.vstack([design, np.pad(links[1], ((0, 0), (0, 1)))])[order]
         owner, target = np.append(owner, links[0])[order], np.append(target, np.ones(len(links[0])))[order]
     counts = np.bincount(owner, minlength=len(newcomers.users))
-    penalty = objective.penalties(config, counts, params["bias_penalty"], np)
+    penalty = factors.row_penalties(config, counts, params["bias_penalty"], np)
     centre = np.pad(users["factors"][-1], (0, 1)) if centre is None else centre
     prior, penalty = (penalty * centre + pull) / (penalty + stiffness), penalty + stiffness
     if config.task != "ranking":
@@ -75,10 +75,6 @@ def solve(
             blocks.append(_rank(config, params, owner[rows] - first, item[rows], penalty[who], prior[who]))
         solved = np.concatenate(blocks)
     return {"factors": solved[:, :-1], "bias": solved[:, -1]}
-
-
-def _design(params: Params, item: np.ndarray) -> np.ndarray:
-    return np.column_stack([params["items"]["factors"][item], np.ones(len(item), np.float32)])
 
 
 def _rank(
@@ -94,7 +90,7 @@ def _rank(
     label = np.append(np.ones(len(owner)), np.zeros(len(every_owner)))[order]
     weight = np.append(np.ones(len(owner)), each[every_owner] * unseen)[order]
     owner, item = np.append(owner, every_owner)[order], np.append(item, every_item)[order]
-    design, offset = _design(params, item), params["items"]["bias"][item]
+    design, offset = factors.item_design(params, item), params["items"]["bias"][item]
     if config.loss == "squared":
         return factors.solve_on_host(owner, design, label - offset, penalty, prior, weight)
     solved = prior

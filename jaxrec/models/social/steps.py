@@ -1,7 +1,4 @@
-"""The objective by minibatch gradient steps, vmapped across users.
-
-An example is a piece of one user: up to eight of their rows, and their share of the user's own penalties, so that an
-epoch's losses add up to the objective. "momentum" is V ← βV + (1 − β)g, θ ← θ − ηV, with g the batch's summed gradient.
+"""The objective by Conf-SMF's minibatch gradient steps, and the loss that the baselines take them on.
 
 In the ranking task each row has the label 1 and brings `negatives` unseen items with the label 0.
 """
@@ -13,164 +10,128 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models.common import factors
-from jaxrec.models.config import Settings
+from jaxrec.models import conf_smf
+from jaxrec.models.common.factors import Start
+from jaxrec.models.conf_smf import PIECE, Batch, rows
 from jaxrec.models.contract import Info, Params, Stage
 from jaxrec.models.social import objective
-from jaxrec.models.social.objective import FindTerms, Start
-from jaxrec.ops import descent, histories, negatives, noise
+from jaxrec.models.social.objective import FindTerms
+from jaxrec.ops import histories, negatives, noise
 from jaxrec.ops.histories import Histories
-from jaxrec.ops.spread import pieces, spread
 
 _SAMPLE = 256
-_ROWS_IN_A_PIECE = 8
 _TIES_IN_A_PIECE = 10  # a user with more sees a random few of them, weighted up
+State = tuple[Params, Any]
 
 
 class Inputs(NamedTuple):
-    """`weights` lie as `rows.values` do. `pieces` is (n, 2), a user and the piece's first row; `count` are real."""
+    """`seen` is each user's items, for ranking. `Terms.ties` are in `pairs`, or in `averages` if they are averaged."""
 
-    rows: Histories
-    weights: Any
-    pieces: Any
-    count: Any
-    items: Any
-    item_counts: Any
+    batch: Batch
     start: Start
+    user_counts: Any
+    items: Any
+    seen: Histories | None
     pairs: Histories | None
     averages: Histories | None
-    tie_shares: Any
     kept: Params | None
 
 
-class Piece(NamedTuple):
-    """`share` is 1 over the user's number of pieces. `weight` is 0 in padding."""
-
-    target: Array
-    weight: Array
-    has_bias: Array
-    item_penalty: Array
-    user_penalty: Array
-    tie_weight: Array
-    share: Array
-
-
-def prepare(find_terms: FindTerms, config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
-    terms, start = find_terms(config, data, earlier), earlier["biases"]
-    rows, weight = objective.rows_to_fit(data, start, terms)
-    lay_out = functools.partial(Histories.of, rows.user, rows.item, rows.user_slots, team=data.team)
-    laid = lay_out(None if config.task == "ranking" else rows.labels)
-    pairs = None if terms.ties is None else terms.ties.tocoo()
-    ties = None if pairs is None else Histories.of(pairs.row, pairs.col, rows.user_slots, pairs.data)
-    counts = np.maximum(-(-laid.length // _ROWS_IN_A_PIECE), 0 if ties is None else ties.length > 0)
-    user, number = pieces(data.team, counts)
+def _prepare(find_terms: FindTerms, config: Any, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
+    terms, start, ranking = find_terms(config, data, earlier), earlier["biases"], config.task == "ranking"
+    fitted, weights = objective.rows_to_fit(data.replace(rating=None) if ranking else data, start, terms)
+    friends = np.zeros((data.user_slots, 0), np.int32) if terms.friends is None else terms.friends
+    ties, linked = None, (friends >= 0).any(axis=1)
+    if terms.ties is not None and terms.friends is None:
+        ties = Histories.of_sparse(terms.ties.sorted_indices())
+        linked = ties.length > 0
     return Inputs(
-        laid,
-        lay_out(weight).values,
-        spread(data.team, np.column_stack([user, laid.start[user] + _ROWS_IN_A_PIECE * number])),
-        np.int32(counts.sum()),
-        np.int32(len(data.item_ids)),
-        np.float32(rows.item_counts),
+        conf_smf.make_batch(fitted, start, weights, friends, linked),
         start,
+        np.float32(fitted.user_counts),
+        np.int32(len(data.item_ids)),
+        Histories.by_user(data) if ranking else None,
         None if terms.averaged else ties,
         ties if terms.averaged else None,
-        objective.tie_shares(config.rank, terms.bias_tie),
         terms.kept,
     )
 
 
-def _optimiser(config: Settings) -> optax.GradientTransformation:
-    if config.solver == "adam":
-        return optax.adam(config.learning_rate, b1=config.momentum)
-    return optax.chain(optax.ema(config.momentum, debias=False), optax.scale(-config.learning_rate * config.batch_size))
-
-
-def _popularity_bias(config: Settings, inputs: Inputs) -> Array:
+def _popularity_bias(config: Any, inputs: Inputs) -> Array:
     """Each item's best score on its own. From zero, small data stops early before it has learnt even popularity."""
-    drawn = config.negatives * inputs.item_counts.sum() / inputs.items
-    share = (inputs.item_counts + 0.5) / (inputs.item_counts + drawn + 1)
+    counts = inputs.batch.item_counts
+    share = (counts + 0.5) / (counts + config.negatives * counts.sum() / inputs.items + 1)
     return jax.scipy.special.logit(share) if config.loss == "logistic" else share
 
 
-def init(config: Settings, inputs: Inputs, key: Array) -> descent.State:
-    """Factors start where their product is the mean z, which is then the prediction for an id with no rating."""
-    start, (user_key, item_key) = inputs.start, noise.split(key)
-    level = jnp.append(jnp.full(config.rank, jnp.sqrt(jnp.abs(start.level) / config.rank)), 0)
-    users = factors.random_table(user_key, inputs.rows.length, config.rank) + level
-    items = factors.random_table(item_key, inputs.item_counts, config.rank) + jnp.sign(start.level) * level
-    users, items = (
-        users.at[:, -1].set(start.biases.users),
-        items.at[: len(start.biases.items), -1].set(start.biases.items),
+def _init(config: Any, inputs: Inputs, key: Array) -> State:
+    """Starts from the fitted biases. An id with no rating gets no random part, so it is predicted the mean."""
+    start, counts = inputs.start, {"users": inputs.user_counts, "items": inputs.batch.item_counts}
+    params = conf_smf.init(key, config, conf_smf.Sizes(*map(len, counts.values()), start.level))
+    level = jnp.sqrt(jnp.abs(start.level) / config.rank)
+    users, items = params["users"], params["items"]
+    users["factors"] = jnp.where(counts["users"][:, None] > 0, users["factors"], level)
+    items["factors"] = jnp.where(counts["items"][:, None] > 0, items["factors"], jnp.sign(start.level) * level)
+    users["bias"], items["bias"] = (
+        start.biases.users,
+        items["bias"].at[: len(start.biases.items)].set(start.biases.items),
     )
     if config.task == "ranking" and config.biases:
         shrink = 1.0 if config.loss == "logistic" else 0.2  # squared loss scores on a narrower scale than logits
-        users, items = shrink * users, (shrink * items).at[:, -1].set(_popularity_bias(config, inputs))
-    return descent.init(_optimiser(config), {"tables": {"users": users, "items": items}, "net": {}})
+        params = jax.tree.map(lambda table: shrink * table, params)
+        params["items"]["bias"] = _popularity_bias(config, inputs)
+    return params, (config.parts.optimizer or conf_smf.optimizer)(config).init(params)
 
 
-def draw(config: Settings, inputs: Inputs, picks: Array, key: Array) -> tuple[descent.Lookups, Piece]:
-    """Looks up each piece's user, followed by those they are tied to, and its items."""
-    rows, (user, first), (tie_key, negative_key) = inputs.rows, inputs.pieces[picks].T, noise.split(key)
-    entry, count = first[:, None] + jnp.arange(_ROWS_IN_A_PIECE), rows.length[user]
-    real, item = entry < (rows.start[user] + count)[:, None], rows.columns[entry]
-    target, weight = rows.values[entry], jnp.where(real, inputs.weights[entry], 0)
-    user_bias, item_bias = jnp.where(config.biases, inputs.start.biases.penalties, 0)
-    item_penalty = objective.item_penalties(config, inputs.start, item.ravel(), inputs.item_counts, item_bias)
-    item_penalty = item_penalty.reshape(*item.shape, -1) * (real / jnp.maximum(inputs.item_counts[item], 1))[..., None]
-    if config.task == "ranking":
-        drawn, unseen = negatives.sample(negative_key, rows, user, _ROWS_IN_A_PIECE * config.negatives, inputs.items)
-        weight = jnp.hstack([weight, jnp.tile(weight, config.negatives) * unseen])
-        item, target = jnp.hstack([item, drawn]), jnp.hstack([target, jnp.zeros(drawn.shape)])
+def _piece_loss(config: Any, inputs: Inputs, user: Params, items: Params, tied: Any, piece: Batch) -> Array:
+    """`conf_smf.user_loss` with the baselines' terms. A piece's own entries come first, and then its negatives."""
+    is_link = piece.item >= len(inputs.start.biases.items)
+    predicted = items["factors"] @ user["factors"] + (config.biases & ~is_link) * (user["bias"] + items["bias"])
+    target = (piece.rating - piece.mean) / piece.scale
+    logistic = config.task == "ranking" and config.loss == "logistic"
+    errors = 2 * (jax.nn.softplus(predicted) - target * predicted) if logistic else (predicted - target) ** 2
+    own, items = piece._replace(item=piece.item[:PIECE]), jax.tree.map(lambda table: table[:PIECE], items)
+    total = piece.confidence @ errors
+    if len(piece.item_counts) > len(inputs.start.biases.items):  # a link's vector has a penalty of its own
+        shares = is_link * piece.mask / jnp.maximum(piece.item_counts[piece.item], 1)
+        total += config.trust_weight * shares @ jnp.sum(items["factors"] ** 2, axis=1)
+        items = items | {"factors": items["factors"] * ~is_link[:, None]}
+    if tied is not None:
+        others, weight = tied
+        for name, strength in (("factors", 1), ("bias", config.bias_tie * config.biases)):
+            gaps = user[name] - others[name]
+            tension = weight @ gaps**2 if inputs.averages is None else (weight @ gaps) ** 2 / weight.sum().clip(1e-12)
+            total += piece.share * strength * jnp.sum(tension)
+    return (total + conf_smf.size_penalty(config, user, items, own)) / 2
 
-    users, tie_weight = user[:, None], jnp.zeros((len(user), 0))
+
+def _baseline_loss(inputs: Inputs, params: Params, config: Any, batch: Batch, key: Array) -> Array:
+    (tie_key, negative_key), tied = noise.split(key), None
+    if inputs.seen is not None:
+        drawn, unseen = negatives.sample(negative_key, inputs.seen, batch.user, PIECE * config.negatives, inputs.items)
+        batch = batch._replace(
+            item=jnp.hstack([batch.item, drawn]),
+            rating=jnp.hstack([batch.rating, jnp.zeros(drawn.shape)]),
+            confidence=jnp.hstack([batch.confidence, jnp.tile(batch.confidence, config.negatives) * unseen]),
+        )
     if (ties := inputs.pairs or inputs.averages) is not None:
-        others, tie_weight, _ = histories.padded(ties, user, _TIES_IN_A_PIECE, tie_key)
-        users = jnp.hstack([users, others])
-        tie_weight *= jnp.maximum(ties.length[user, None] / _TIES_IN_A_PIECE, 1)
-    has_bias = (item < len(inputs.start.biases.items)) & config.biases
-    share = 1 / jnp.maximum(-(-count // _ROWS_IN_A_PIECE), 1)
-    piece = Piece(
-        target, weight, has_bias, item_penalty, objective.penalties(config, count, user_bias), tie_weight, share
-    )
-    return {"users": users, "items": item}, piece
+        others, weight, _ = histories.padded(ties, batch.user, _TIES_IN_A_PIECE, tie_key)
+        tied = rows(params["users"], others), weight * jnp.maximum(ties.length[batch.user, None] / _TIES_IN_A_PIECE, 1)
+    each_user = jax.vmap(functools.partial(_piece_loss, config, inputs), in_axes=(0, 0, 0, conf_smf.EACH_PIECE))
+    return jnp.sum(each_user(rows(params["users"], batch.user), rows(params["items"], batch.item), tied, batch))
 
 
-def piece_loss(config: Settings, inputs: Inputs, vectors: descent.Lookups, piece: Piece) -> Array:
-    own, others, items = vectors["users"][0], vectors["users"][1:], vectors["items"]
-    score = items[:, :-1] @ own[:-1] + piece.has_bias * (own[-1] + items[:, -1])
-    if config.task == "ranking" and config.loss == "logistic":
-        errors = 2 * optax.sigmoid_binary_cross_entropy(score, piece.target)
-    else:
-        errors = (score - piece.target) ** 2
-    if inputs.averages is None:
-        tension = piece.tie_weight @ (own - others) ** 2
-    else:
-        tension = (piece.tie_weight @ (own - others)) ** 2 / jnp.maximum(piece.tie_weight.sum(), 1e-12)
-    on_user = piece.user_penalty @ own**2 + inputs.tie_shares @ tension
-    on_items = jnp.sum(piece.item_penalty * items[:_ROWS_IN_A_PIECE] ** 2)
-    return (piece.weight @ errors + piece.share * on_user + on_items) / 2
+def _step(config: Any, inputs: Inputs, state: State, key: Array) -> tuple[State, Info]:
+    loss = config.parts.loss or functools.partial(_baseline_loss, inputs)
+    state, total = conf_smf.step(state, config, inputs.batch, key, loss, config.parts.optimizer or conf_smf.optimizer)
+    return state, {"loss": total}
 
 
-def step(config: Settings, inputs: Inputs, state: descent.State, key: Array) -> tuple[descent.State, Info]:
-    each_user = jax.vmap(functools.partial(piece_loss, config, inputs))
-    state, loss = descent.epoch(
-        _optimiser(config),
-        state,
-        key,
-        examples=inputs.count,
-        batch_size=config.batch_size,
-        draw=functools.partial(draw, config, inputs),
-        loss=lambda net, vectors, pieces, key: each_user(vectors, pieces),
-    )
-    return state, {"loss": loss * inputs.count}
-
-
-def _export(config: Settings, inputs: Inputs, state: descent.State) -> Params:
-    params = objective.to_params(inputs.start, inputs.kept, **state.weights["tables"])
+def _export(config: Any, inputs: Inputs, state: State) -> Params:
+    params = objective.to_params(inputs.start, inputs.kept, state[0])
     if config.task == "ranking":
         # Fold-in takes its negatives from this even sample of the training items.
         params["sample"] = ((jnp.arange(_SAMPLE) + 0.5) * inputs.items / _SAMPLE).astype(jnp.int32)
@@ -178,4 +139,4 @@ def _export(config: Settings, inputs: Inputs, state: descent.State) -> Params:
 
 
 def stage(find_terms: FindTerms) -> Stage:
-    return Stage("factors", functools.partial(prepare, find_terms), init, step, _export, stops_early=True)
+    return Stage("factors", functools.partial(_prepare, find_terms), _init, _step, _export, stops_early=True)

@@ -11,15 +11,17 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.team import ALONE, Team
-from jaxrec.models.common import factors
-from jaxrec.models.common.factors import Ratings
+from jaxrec.models.common import factors, paired
+from jaxrec.models.common.factors import Ratings, Start
+from jaxrec.models.common.paired import ITEMS, USERS
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Params, Stage
 from jaxrec.models.social import objective
-from jaxrec.models.social.objective import FindTerms, Start, Terms
+from jaxrec.models.social.objective import FindTerms, Terms
+from jaxrec.ops import layouts
+from jaxrec.ops.linalg import ConjugateGradients
 from jaxrec.ops.rows import Rows, group_both, group_rows
-from jaxrec.ops.solve import solve_rows, sum_rows
+from jaxrec.ops.solve import sum_rows
 
 _SET_STEPS = 3
 
@@ -37,7 +39,7 @@ class Ties(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """The `values` of `ratings` are z; then, where needed, the weight, and 0 for a link or 1 for a rating."""
+    """The `values` of `ratings` are z and then, where needed, the weight."""
 
     ratings: Ratings
     start: Start
@@ -47,7 +49,7 @@ class Inputs(NamedTuple):
 
 
 class State(NamedTuple):
-    """Tables of factors, then bias. `members` is Y and `centres` is FY, for a model with sets."""
+    """Paired tables. For a model with sets, `members` is Y and `centres` is FY, as factors and then a bias."""
 
     users: Array
     items: Array
@@ -58,11 +60,6 @@ class State(NamedTuple):
 def laplacian(ties: sparse.csr_array) -> sparse.csr_array:
     both = ties + ties.T
     return sparse.diags_array(both.sum(axis=1)) - both
-
-
-def _with_transpose(matrix: sparse.sparray, team: Team = ALONE) -> tuple[Rows, Rows]:
-    matrix = sparse.coo_array(matrix)
-    return group_both(matrix.row, matrix.col, matrix.shape, matrix.data, team=team)
 
 
 def _times(matrix: Rows, table: Array) -> Array:
@@ -79,61 +76,65 @@ def _ties(terms: Terms, rank: int) -> Ties | None:
         return Ties((rows,), np.float32(matrix.diagonal()), shares)
     total = terms.ties.sum(axis=1)
     gaps = sparse.diags_array(np.where(total > 0, total, 1) ** -0.5) @ (sparse.diags_array(total) - terms.ties)
-    return Ties(_with_transpose(gaps), np.float32(total + terms.ties.sum(axis=0)), shares)
+    gaps = gaps.tocoo()
+    return Ties(
+        group_both(gaps.row, gaps.col, gaps.shape, gaps.data), np.float32(total + terms.ties.sum(axis=0)), shares
+    )
 
 
 def _prepare(find_terms: FindTerms, config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
     terms, start = find_terms(config, data, earlier), earlier["biases"]
     rows, weight = objective.rows_to_fit(data, start, terms)
-    also: tuple[np.ndarray, ...] = () if terms.confidence is None else (weight,)
-    also = also if terms.links is None else (weight, rows.item < data.item_slots)
-    ratings = factors.group_ratings(rows, standardise=False, also=also)
-    sets = None if terms.sets is None else _with_transpose(terms.sets, data.team)
+    weighted = terms.confidence is not None or terms.links is not None
+    standardised = rows.replace(rating=(rows.labels - start.mean) / start.scale)
+    ratings = factors.group_ratings(standardised, standardise=False, also=(weight,) if weighted else ())
+    sets = None
+    if terms.sets is not None:
+        members = objective.with_links(data, terms.sets, data.user_counts[data.user] ** -0.5, terms.sets.data)
+        sets = layouts.for_solver(members, members.labels)
     return Inputs(ratings._replace(scale=start.scale), start, _ties(terms, config.rank), sets, terms.kept)
 
 
 def _init(config: Settings, inputs: Inputs, key: Array) -> State:
-    biases = inputs.start.biases
-    users = jnp.zeros((len(biases.users), config.rank + 1)).at[:, -1].set(biases.users)
-    items = factors.random_table(key, inputs.ratings.by_item.counts, config.rank)
-    items = items.at[: len(biases.items), -1].set(biases.items)
+    biases, rank = inputs.start.biases, config.rank
+    users = paired.pack(config, USERS, 0.0, biases.users)
+    items = paired.random_table(config, ITEMS, inputs.ratings.by_item.counts, key)
+    items = items.at[: len(biases.items), rank + ITEMS].set(biases.items).at[len(biases.items) :, rank].set(0)
     if inputs.sets is None:
         return State(users, items, None, None)
-    members = jnp.zeros((len(inputs.sets[1].counts), config.rank + 1))
-    return State(users, items, members, jnp.zeros_like(users))
+    return State(users, items, jnp.zeros((len(inputs.sets[1].counts), rank + 1)), jnp.zeros((len(users), rank + 1)))
 
 
 def _user_penalties(config: Settings, inputs: Inputs) -> Array:
-    return objective.penalties(config, inputs.ratings.by_user.counts, inputs.start.biases.penalties[0])
+    return factors.row_penalties(config, inputs.ratings.by_user.counts, inputs.start.biases.penalties[USERS])
 
 
 @jax.jit
-def _user_problem(config: Settings, inputs: Inputs, state: State) -> dict[str, Any]:
-    penalty, prior = _user_penalties(config, inputs), state.centres
+def _user_terms(config: Settings, inputs: Inputs, state: State) -> dict[str, Array]:
+    penalty = _user_penalties(config, inputs)
+    prior = jnp.zeros(config.rank + 1) if state.centres is None else state.centres
     if (ties := inputs.ties) is not None:
-        gradient = state.users
+        users = gradient = state.users[:, : config.rank + 1]
         for matrix in ties.matrices:
             gradient = _times(matrix, gradient)
         penalty += ties.stiffness[:, None] * ties.shares
-        prior = (ties.stiffness[:, None] * state.users - gradient) * ties.shares / penalty
-    # The columns that stand for links involve no bias.
-    table = state.items.at[:, -1].set(0).at[: len(inputs.start.biases.items), -1].set(1)
-    return {"table": table, "offset": state.items[:, -1], "penalty": penalty, "prior": prior}
+        prior = (ties.stiffness[:, None] * users - gradient) * ties.shares / penalty
+    prior = paired.pack(config, USERS, prior[..., :-1], prior[..., -1])
+    return {"penalty": paired.pack_penalty(config, USERS, penalty), "prior": prior}
 
 
 @jax.jit
-def _item_problem(config: Settings, inputs: Inputs, users: Array) -> dict[str, Any]:
-    rows, start = inputs.ratings.by_item, inputs.start
-    penalty = objective.item_penalties(
-        config, start, jnp.arange(len(rows.counts)), rows.counts, start.biases.penalties[1]
-    )
-    problem = {
-        "table": users.at[:, -1].set(1),
-        "penalty": penalty.at[len(start.biases.items) :, -1].set(factors.PINNED),
-    }
-    if len(rows.counts) == len(start.biases.items):
-        return problem | {"offset": users[:, -1]}
-    return problem | {"target": rows.values[0] - rows.values[2] * users[rows.columns, -1]}
+def _item_terms(config: Settings, inputs: Inputs) -> dict[str, Array]:
+    counts, biases = inputs.ratings.by_item.counts, inputs.start.biases
+    penalty, is_item = factors.row_penalties(config, counts, biases.penalties[ITEMS]), jnp.ones(())
+    if len(counts) > len(biases.items):
+        # A link's vector meets no bias, and under an item's penalty it would shrink to nothing.
+        is_item = jnp.arange(len(counts)) < len(biases.items)
+        penalty = jnp.where(
+            is_item[:, None], penalty, jnp.append(jnp.full(config.rank, config.trust_weight), factors.PINNED)
+        )
+    prior = paired.pack(config, ITEMS, 0.0, 0.0, one=is_item)
+    return {"penalty": paired.pack_penalty(config, ITEMS, penalty), "prior": prior}
 
 
 @jax.jit
@@ -143,55 +144,40 @@ def _fit_sets(config: Settings, inputs: Inputs, state: State) -> State:
     (sets, back), counts = inputs.sets, inputs.ratings.by_user.counts
     penalty, item_counts = _user_penalties(config, inputs), inputs.ratings.by_item.counts
     # Twice a typical item's square, since too low a curvature would overshoot. For the bias it is exactly 1.
-    power = (2 * item_counts @ state.items**2 / item_counts.sum()).at[-1].set(1)
+    power = (2 * item_counts @ state.items[:, : config.rank + 1] ** 2 / item_counts.sum()).at[-1].set(1)
     curvature = penalty * counts[:, None] * power / (penalty + counts[:, None] * power)
     ridge = jnp.where(jnp.arange(config.rank + 1) < config.rank, config.set_reg, config.set_bias_reg)
     ridge = jnp.maximum(ridge, factors.SMALLEST_PENALTY).at[-1].add(0 if config.biases else factors.PINNED)
     diagonal = sum_rows(back, curvature, back.values[0] ** 2) + ridge
-    residual = _times(back, penalty * (state.users - state.centres)) - ridge * state.members
+    residual = _times(back, penalty * (state.users[:, : config.rank + 1] - state.centres)) - ridge * state.members
 
-    def improve(turn: Array, carry: Any) -> Any:
-        members, centres, residual, direction, previous = carry
-        size = jnp.sum(residual**2 / diagonal, axis=0)
-        direction = residual / diagonal + size / (previous + 1e-30) * direction
-        moved = _times(sets, direction)
-        bent = _times(back, curvature * moved) + ridge * direction
-        length = size / (jnp.sum(direction * bent, axis=0) + 1e-30)
-        return members + length * direction, centres + length * moved, residual - length * bent, direction, size
+    def improve(number: Array, carry: tuple[ConjugateGradients, Array]) -> tuple[ConjugateGradients, Array]:
+        search, centres = carry
+        moved = _times(sets, search.direction)
+        search = search.step(_times(back, curvature * moved) + ridge * search.direction, diagonal)
+        return search, centres + search.length * moved
 
-    carry = (state.members, state.centres, residual, jnp.zeros_like(residual), jnp.ones_like(ridge))
-    members, centres = lax.fori_loop(0, _SET_STEPS, improve, carry)[:2]
-    users = state.users + (1 - curvature / penalty) * (centres - state.centres)
-    return State(users, state.items, members, centres)
-
-
-@jax.jit
-def _training_error(ratings: Ratings, users: Array, items: Array) -> Info:
-    p, q = users[ratings.sample[0]], items[ratings.sample[1]]
-    return factors.sample_error(ratings, jnp.sum(p[:, :-1] * q[:, :-1], axis=1) + p[:, -1] + q[:, -1])
+    first = ConjugateGradients.start(state.members, residual, diagonal), state.centres
+    search, centres = lax.fori_loop(0, _SET_STEPS, improve, first)
+    users = state.users.at[:, : config.rank + 1].add((1 - curvature / penalty) * (centres - state.centres))
+    return State(users, state.items, search.x, centres)
 
 
 def _step(config: Settings, inputs: Inputs, state: State, key: Array) -> tuple[State, Info]:
-    ratings = inputs.ratings
-
-    def solve(rows: Any, start: Array, problem: dict[str, Any]) -> Array:
-        weight = rows.values[1] if len(rows.values) > 1 else 1.0
-        problem = {"target": rows.values[0]} | problem
-        return solve_rows(rows, **problem, weight=weight, start=start, steps=config.solver_steps)
-
-    state = state._replace(users=solve(ratings.by_user, state.users, _user_problem(config, inputs, state)))
+    solve = functools.partial(paired.solve_side, config, inputs.ratings)
+    state = state._replace(users=solve(USERS, state.users, state.items, terms=_user_terms(config, inputs, state)))
     if inputs.sets is not None:
         state = _fit_sets(config, inputs, state)
-    state = state._replace(items=solve(ratings.by_item, state.items, _item_problem(config, inputs, state.users)))
-    return state, _training_error(ratings, state.users, state.items)
+    state = state._replace(items=solve(ITEMS, state.items, state.users, terms=_item_terms(config, inputs)))
+    return state, paired.training_error(inputs.ratings, state.users, state.items)
 
 
 def _export(config: Settings, inputs: Inputs, state: State) -> Params:
-    params = objective.to_params(inputs.start, inputs.kept, state.users, state.items)
+    params = objective.to_params(inputs.start, inputs.kept, paired.to_sides(config, state.users, state.items))
     if state.members is not None:
         count = len(inputs.start.biases.items)
         params["items"]["as_rated"] = state.members[:count]
-        trusted, trusting = jnp.split(state.members[count:], 2)
+        trusted, trusting = jnp.split(state.members[count : count + 2 * len(state.users)], 2)
         params["users"] |= {"as_trustee": trusted, "as_truster": trusting}
     return params
 

@@ -1,7 +1,7 @@
 """The row solver: one small ridge regression for every row of a sparse matrix."""
 
 import dataclasses
-import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from jaxrec.ops.rows import Rows
 from jaxrec.ops.solve import ridge
 from jaxrec.ops.solve.lanes import Block, map_rows, take
 
-_DUAL_BEATS_STEPS_UP_TO = 4
+BlockSolver = Callable[[ridge.Problem, int], Array]
 
 
 class _Shared(NamedTuple):
@@ -26,7 +26,7 @@ class _Shared(NamedTuple):
     offset: Array | None = None
     prior: Any = None
     start: Array | None = None
-    column_power: Array | None = None
+    column_power: Any = None
 
 
 def solve_rows(
@@ -41,6 +41,7 @@ def solve_rows(
     prior: Array | None = None,
     start: Array | None = None,
     steps: int = 0,
+    solver: BlockSolver = ridge.solve_block,
 ) -> Array:
     """For each row u, the x that minimises, over the row's entries j,
 
@@ -61,6 +62,7 @@ def solve_rows(
         start: (rows, k), where `steps` begin.
         steps: 0 solves exactly. More takes that many conjugate-gradient steps on all but the shortest rows, which is
             several times faster, and enough when `start` is the last sweep's solution.
+        solver: `(problems, steps) -> solutions` for a block of rows: the `vmap` of a function like `ridge.solve`.
 
     Returns:
         (rows, k).
@@ -69,7 +71,8 @@ def solve_rows(
     shared = _Shared(
         wide, penalty, per_entry, rows.counts, offset, prior, start, _column_power(wide) if steps else None
     )
-    return map_rows(_Ridge(table.shape[1], steps), rows, (target, weight), shared, 0.0 if prior is None else prior)
+    kernel = _Ridge(table.shape[1], steps, solver)
+    return map_rows(kernel, rows, (target, weight), shared, 0.0 if prior is None else prior)
 
 
 def sum_rows(rows: Rows, table: Array, weight: ArrayLike = 1.0) -> Array:
@@ -99,26 +102,35 @@ def _entry_terms(shared: _Shared, block: Block) -> tuple[Array, Array, Array]:
     return take(shared.table, block.columns), target - shift, jnp.where(block.real, weight, 0)
 
 
+def _full_precision() -> Any:
+    """So that a solver can be written with `@`, which accelerators would otherwise round."""
+    return jax.default_matmul_precision("highest")
+
+
 @dataclasses.dataclass(frozen=True)
 class _Ridge:
     k: int
     steps: int
+    solver: BlockSolver
 
     def whole(self, shared: _Shared, row: Array, block: Block) -> Array:
-        problem = ridge.Problem(*_entry_terms(shared, block), *self._penalty_and_prior(shared, row))
-        width = block.columns.shape[1]
-        if not self.steps or width <= _DUAL_BEATS_STEPS_UP_TO:
-            return jax.vmap(ridge.dual if width < self.k else ridge.primal)(problem)[:, : self.k]
-        assert shared.column_power is not None
-        solver = functools.partial(ridge.conjugate_gradients, column_power=shared.column_power, steps=self.steps)
-        start = problem.prior if shared.start is None else self._of_rows(shared, shared.start, row)
-        return jax.vmap(solver)(problem, start)[:, : self.k]
+        problems = ridge.Problem(*_entry_terms(shared, block), *self._penalty_and_prior(shared, row))
+        if self.steps:
+            start = problems.prior if shared.start is None else self._of_rows(shared, shared.start, row)
+            # The preconditioner is the diagonal that a typical row of this weight would have.
+            total = einsum("bn,bn->b", problems.weight, jnp.ones_like(problems.weight))
+            problems = problems._replace(start=start, diagonal=problems.penalty + total[:, None] * shared.column_power)
+        with _full_precision():
+            return self.solver(problems, self.steps)[:, : self.k]
 
     def pieces(self, shared: _Shared, block: Block) -> tuple[Array, Array]:
-        return jax.vmap(ridge.normal_equations)(*_entry_terms(shared, block))
+        with _full_precision():
+            return jax.vmap(ridge.normal_equations)(*_entry_terms(shared, block))
 
     def joined(self, shared: _Shared, row: Array, sums: tuple[Array, Array]) -> Array:
-        return jax.vmap(ridge.from_normal_equations)(*sums, *self._penalty_and_prior(shared, row))[:, : self.k]
+        problems = jax.lax.map(lambda terms: ridge.condensed(*terms), (*sums, *self._penalty_and_prior(shared, row)))
+        with _full_precision():
+            return self.solver(problems, 0)[:, : self.k]
 
     def _penalty_and_prior(self, shared: _Shared, row: Array) -> tuple[Array, Array]:
         prior = 0.0 if shared.prior is None else shared.prior

@@ -1,7 +1,5 @@
 """Both solvers against the loss written out with dense matrices."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +8,7 @@ from scipy import sparse
 
 from jaxrec.data.dataset import Links
 from jaxrec.data.named.demo import demo
-from jaxrec.models import registry
-from jaxrec.models.config import Settings, configure
-from jaxrec.models.social import conf_smf, steps
+from jaxrec.models import conf_smf, registry
 from jaxrec.training.loop import Loop
 
 
@@ -30,7 +26,7 @@ def dense(data, values):
 
 def solver_and_inputs(name, data, earlier=None, preset=None, **changes):
     model = registry.get(name)
-    config = Settings.of(configure(model.config, model.presets.get(preset, {}) | changes), "rating")
+    config = model.settings(model.configured("rating", preset, **changes), "rating")
     stages = {stage.name: stage for stage in model.stages(config)}
     earlier = {"biases": stages["biases"].prepare(config, data, {}), **(earlier or {})}
     return config, stages["factors"], earlier
@@ -48,21 +44,23 @@ def test_momentum_follows_the_gradient_of_the_papers_loss(data):
     @jax.jit
     @jax.value_and_grad
     def loss(tables):
-        p, q = tables["users"][:, :-1], tables["items"][:, :-1]
+        p, q = tables["users"], tables["items"]
         fit, size = jnp.sum(confidence * (ratings - p @ q.T) ** 2), jnp.sum(p[:40] ** 2) + jnp.sum(q[:30] ** 2)
         return (fit + 0.5 * size + 2.0 * jnp.sum((p[:40, None] - p[friends[:40]]) ** 2)) / 2
 
     inputs, key = stage.prepare(config, data, earlier), jax.random.key(0)
-    assert inputs.count <= config.batch_size
-    state, step, velocity = jax.jit(steps.init)(config, inputs, key), jax.jit(steps.step), {"users": 0, "items": 0}
+    assert inputs.batch.count <= config.batch_size
+    state, step, velocity = jax.jit(stage.init)(config, inputs, key), jax.jit(stage.step), {"users": 0, "items": 0}
     for _ in range(2):
-        before = jax.device_get(state.weights["tables"])
+        before = jax.device_get({side: tables["factors"] for side, tables in state[0].items()})
         value, gradient = jax.device_get(loss(before))
         state, info = step(config, inputs, state, key)
         assert info["loss"] == pytest.approx(value, rel=1e-4)
-        for side, after in state.weights["tables"].items():
+        for side, after in state[0].items():
             velocity[side] = 0.9 * velocity[side] + 0.1 * gradient[side]
-            np.testing.assert_allclose((before[side] - np.asarray(after)) / 1e-3, velocity[side], atol=2e-3, rtol=1e-3)
+            np.testing.assert_allclose(
+                (before[side] - np.asarray(after["factors"])) / 1e-3, velocity[side], atol=2e-3, rtol=1e-3
+            )
 
 
 def soreg_term(data, links, p, params):
@@ -107,13 +105,21 @@ def test_sweeps_end_where_the_written_loss_is_flat(name, term, data):
             total += 2 * term(data, links, p, params)
         return total + jnp.sum(user_penalty * p**2) + jnp.sum(item_penalty * q**2)
 
+    if term is not None:  # the gradient solver's loss is half of the same, and a step at a rate of 0 only measures it
+        still = changes | extra | {"solver": "momentum", "learning_rate": 1e-12}
+        config, stage, earlier = solver_and_inputs(name, data, **still)
+        inputs, key = stage.prepare(config, data, earlier), jax.random.key(0)
+        state = jax.jit(stage.init)(config, inputs, key)
+        expected = float(loss(stage.export(config, inputs, state))) / 2
+        assert jax.jit(stage.step)(config, inputs, state, key)[1]["loss"] == pytest.approx(expected, rel=1e-4)
+
     assert np.abs(params["users"]["factors"]).max() > 0.1
     for gradient in jax.tree.leaves(jax.jit(jax.grad(loss))(params)):
         np.testing.assert_allclose(gradient, 0, atol=0.02)
 
 
-def test_confidence_is_positive_on_a_scale_that_reaches_below_zero():
-    config = Settings.of(conf_smf.Config(confidence=12.0), "rating")
-    weigh = functools.partial(conf_smf.confidences, config, np.array([0, 0, 1]))
-    np.testing.assert_allclose(weigh(np.array([1.0, 5, 2]), (1, 5)), [1 + 12 * 1 / 3, 1 + 12 * 5 / 3, 13])
-    np.testing.assert_allclose(weigh(np.array([-10.0, 10, -5]), (-10, 10)), weigh(np.array([1.0, 5, 2]), (1, 5)))
+def test_confidence_is_positive_on_a_scale_that_reaches_below_zero(data):
+    config, three = conf_smf.Config(confidence=12.0, unit_confidence=False), data.rows(np.arange(3))
+    for ratings in ([1.0, 5, 2], [-10.0, 10, -5]):
+        weights, _ = conf_smf.weigh(config, three.replace(user=np.int32([0, 0, 1]), rating=np.array(ratings)))
+        np.testing.assert_allclose(weights, [1 + 12 * 1 / 3, 1 + 12 * 5 / 3, 13])

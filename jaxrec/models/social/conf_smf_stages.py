@@ -1,94 +1,49 @@
-"""Conf-SMF (Hao, Zhang and Cheng), and the three baselines that are parts of it.
+"""The functions of `jaxrec.models.conf_smf` as a `Model`, and the three baselines that are parts of it.
 
-Prediction: μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ); with `preset="paper"`, pᵤ·qᵢ alone.
-Objective: that of `objective`, with the confidence c = 1 + confidence × r / r̄ᵤ and with friend_weight·‖pᵤ − p_f‖² for
-each of a user's friends f. Friends are the nearest users once skip-gram has embedded random walks over shared items.
-Update: ridge sweeps, or minibatch momentum as published. Weighting high ratings more pushes every prediction up, so
-the default then fits the biases again without weights.
+Weighting high ratings more pushes every prediction up, so the default ends by fitting the biases again without weights.
 An id with no data is predicted from the mean and the other id's bias.
 
 `cune-mf` has c = 1. `imf` also takes the most similar raters as friends. `cfi` has none, and c = 1 + a·r.
 """
 
-import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.team import ALONE, Team
-from jaxrec.models.common import factors
+from jaxrec.models import conf_smf
+from jaxrec.models.common import factors, friends
 from jaxrec.models.common.biases import fit_biases
 from jaxrec.models.common.matrices import owner_means
-from jaxrec.models.config import Range, Settings, bounded
-from jaxrec.models.contract import Newcomers, Params, Stage
-from jaxrec.models.social import family, friends, newcomers, objective, sweeps
+from jaxrec.models.conf_smf import Config
+from jaxrec.models.config import Range
+from jaxrec.models.contract import Newcomers, Params, Parts, Stage
+from jaxrec.models.social import family, newcomers, sweeps
 from jaxrec.models.social.objective import Terms
 
 _ROWS_AT_ONCE = 1 << 16
 
 
-@dataclasses.dataclass(frozen=True)
-class Config(objective.Config):
-    """
-    Attributes:
-        confidence: the paper's a; 0 switches it off.
-        relative: whether a rating's confidence is relative to its user's mean.
-        unit_confidence: whether confidences are scaled to a mean of 1, so that they leave the penalties' meaning alone.
-        refit_biases: whether the biases are fitted again, unweighted, at the end.
-        friend_weight: the paper's α; 0 switches friends off, and finds none.
-        bias_tie: the share of `friend_weight` that also ties friends' biases.
-        friends_by: nearest on random walks, or by the correlation of their ratings.
-        walk_epochs: walks from each user.
-        walk_rank: the length of a user's skip-gram vector.
-        link_share: the probability that a step follows a trust link, in either direction, where the user has one.
-    """
-
-    reg: float = 8.5
-    confidence: float = 0.3
-    relative: bool = True
-    unit_confidence: bool = True
-    refit_biases: bool = True
-    friends: int = bounded(10, 1, 256)
-    friend_weight: float = 0.1
-    bias_tie: float = 0.5
-    friends_by: Literal["walks", "correlation"] = "walks"
-    walk_epochs: int = bounded(10, 1, 10_000)
-    walk_length: int = bounded(20, 2, 256)
-    walk_rank: int = bounded(20, 1, 1024)
-    window: int = bounded(5, 1, 256)
-    link_share: float = bounded(0.5, high=1)
+def _weighs(config: Any) -> bool:
+    return bool(config.confidence) or config.parts.confidence is not conf_smf.confidence
 
 
-def confidences(config: Settings, user: np.ndarray, rating: np.ndarray, scale: Any, team: Team = ALONE) -> np.ndarray:
-    """c for each row. A `scale` (lowest, highest) that reaches 0 is first moved to start at a fifth of its top."""
-    low, high = scale
-    positive = np.maximum(rating, low) + (0 if low > 0 else (high - low or 1) / 4 - low)
-    return 1 + config.confidence * positive / (owner_means(user, positive, team) if config.relative else 1)
-
-
-def _weights(config: Settings, data: Dataset) -> tuple[np.ndarray, dict[str, Any]]:
-    """Each row's confidence, and what fold-in needs to weigh new rows alike."""
-    scale = np.array(data.scale, np.float32)
-    weights = confidences(config, data.user, data.labels, scale, data.team)
-    unit = np.float32(data.mean(weights) if config.unit_confidence else 1)
-    return weights / unit, {"scale": scale, "unit": unit}
-
-
-def terms(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Terms:
+def terms(config: Any, data: Dataset, earlier: Mapping[str, Any]) -> Terms:
     found = earlier.get("friends")
-    weights, weighing = _weights(config, data)
+    weights, unit = conf_smf.weigh(config, data, config.parts.confidence)
+    weighing = {"scale": np.array(data.scale, np.float32), "unit": np.float32(unit)}
     return Terms(
-        confidence=weights if config.confidence else None,
+        confidence=weights if _weighs(config) else None,
         ties=None if found is None else friends.ties_to(found, config.friend_weight),
         bias_tie=config.bias_tie * config.biases,
+        friends=found,
         kept={"users": {} if found is None else {"friends": found}, "confidence": weighing},
     )
 
 
-def _refit(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Params:
+def _refit(config: Any, data: Dataset, earlier: Mapping[str, Any]) -> Params:
     params, added = jax.device_get(earlier["factors"]), terms(config, data, earlier)
     users, items, left = params["users"], params["items"], (data.labels - params["mean"]) / params["scale"]
     for first in range(0, len(data), _ROWS_AT_ONCE):
@@ -103,17 +58,17 @@ def _refit(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Param
 _REFIT = Stage("unweighted biases", _refit)
 
 
-def _refits(config: Settings) -> bool:
-    return bool(config.refit_biases and config.biases and config.confidence)
+def _refits(config: Any) -> bool:
+    return bool(config.refit_biases and config.biases and _weighs(config))
 
 
-def _before(config: Settings) -> tuple[Stage, ...]:
+def _before(config: Any) -> tuple[Stage, ...]:
     if not config.friend_weight:
         return ()
     return (friends.WALKS, friends.SEMANTIC_FRIENDS) if config.friends_by == "walks" else (friends.SIMILAR_RATERS,)
 
 
-def _after(config: Settings) -> tuple[Stage, ...]:
+def _after(config: Any) -> tuple[Stage, ...]:
     return (_REFIT,) if _refits(config) else ()
 
 
@@ -128,9 +83,10 @@ def _friends_of(params: Params, arrivals: Newcomers) -> np.ndarray:
     return found
 
 
-def _fold_in(config: Settings, params: Params, arrivals: Newcomers) -> dict[str, np.ndarray]:
+def _fold_in(config: Any, params: Params, arrivals: Newcomers) -> dict[str, np.ndarray]:
     weighing, owner = params["confidence"], arrivals.owner
-    weight = confidences(config, owner, arrivals.rating, weighing["scale"]) / weighing["unit"]
+    rating = conf_smf.positive(arrivals.rating, weighing["scale"])
+    weight = np.asarray(config.parts.confidence(config, rating, owner_means(owner, rating))) / weighing["unit"]
     ties: dict[str, Any] = dict.fromkeys(("stiffness", "pull"), np.zeros((1, 1)))
     found = {}
     if config.friend_weight:
@@ -171,6 +127,7 @@ def _variant(name: str, summary: str, config: Config, paper: dict[str, Any], **f
         config=config,
         presets={"paper": paper},
         fold_in=_fold_in,
+        parts=Parts(loss=conf_smf.loss, optimizer=conf_smf.optimizer, confidence=conf_smf.confidence),
         shares_rows=lambda config: friends.SIMILAR_RATERS not in _before(config),
         **fields,
     )

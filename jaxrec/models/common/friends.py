@@ -1,5 +1,9 @@
-"""Who is tied to whom: semantic friends from walks, the most similar raters, and trust links."""
+"""Who is tied to whom: Conf-SMF's semantic friends (its §1.2), the most similar raters, and trust links.
 
+A user's semantic friends are the nearest by cosine, once skip-gram has embedded random walks over shared items.
+"""
+
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,9 +15,8 @@ from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.common.matrices import owner_means, rating_matrix, trust_matrix
-from jaxrec.models.config import Settings
 from jaxrec.models.contract import Info, Stage
-from jaxrec.ops import neighbours, noise, skipgram, walks
+from jaxrec.ops import layouts, neighbours, noise, skipgram, walks
 
 _LINKS_AT_ONCE = 1 << 14
 _RATINGS_COMPARED = 256
@@ -39,7 +42,7 @@ def ties_to(friends: np.ndarray, weight: float) -> sparse.csr_array:
     return sparse.csr_array((np.full(len(user), weight), (user, friends[user, place])), shape=(len(friends),) * 2)
 
 
-def _similar_raters(config: Settings, data: Dataset, earlier: Any) -> np.ndarray:
+def _similar_raters(config: Any, data: Dataset, earlier: Any) -> np.ndarray:
     found = neighbours.similar_rows(_centred(data), config.friends, shrink=1.0).tocoo()
     friends = np.full((data.user_slots, config.friends), -1, np.int32)
     order = np.lexsort((-found.data, found.row))
@@ -47,17 +50,16 @@ def _similar_raters(config: Settings, data: Dataset, earlier: Any) -> np.ndarray
     return friends
 
 
-def _lay_out_walks(config: Settings, data: Dataset, earlier: Any) -> walks.Graph:
-    links, rated = trust_matrix(data), (np.ones(len(data), np.int8), (data.user, data.item))
-    shape = (data.user_slots, data.item_slots)
-    return walks.graph(sparse.coo_array(rated, shape), links + links.T, config.link_share, data.team)
+def _lay_out_walks(config: Any, data: Dataset, earlier: Any) -> Any:
+    links = trust_matrix(data)
+    return layouts.for_walks(data, links + links.T, config.link_share)
 
 
-def _init_vectors(config: Settings, graph: walks.Graph, key: Array) -> skipgram.State:
+def _init_vectors(config: Any, graph: Any, key: Array) -> skipgram.State:
     return skipgram.init(key, len(graph.bounds) - 1, config.walk_rank)
 
 
-def _walk_and_learn(config: Settings, graph: walks.Graph, state: skipgram.State, key: Array) -> tuple[Any, Info]:
+def _walk_and_learn(config: Any, graph: Any, state: skipgram.State, key: Array) -> tuple[Any, Info]:
     """One walk from each user, so that the whole corpus is never held."""
     walk_key, order_key = noise.split(key)
     paths = walks.walk(graph, walk_key, jnp.arange(len(state.vectors)), config.walk_length)
@@ -65,14 +67,14 @@ def _walk_and_learn(config: Settings, graph: walks.Graph, state: skipgram.State,
     return state, {"loss": loss}
 
 
-def _export_vectors(config: Settings, graph: walks.Graph, state: skipgram.State) -> dict[str, Array]:
+def _export_vectors(config: Any, graph: Any, state: skipgram.State) -> dict[str, Array]:
     return {"vectors": state.vectors, "walked": jnp.diff(graph.bounds) > 0}
 
 
 _nearest = jax.jit(neighbours.nearest, static_argnames="count")
 
 
-def _semantic_friends(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> np.ndarray:
+def _semantic_friends(config: Any, data: Dataset, earlier: Mapping[str, Any]) -> np.ndarray:
     learnt = earlier["walks"]
     return np.asarray(_nearest(learnt["vectors"], learnt["walked"], config.friends, jax.random.key(0)))
 
@@ -88,3 +90,16 @@ WALKS = Stage(
 )
 SEMANTIC_FRIENDS = Stage("friends", _semantic_friends, reads=("friends",))
 SIMILAR_RATERS = Stage("friends", _similar_raters, reads=("friends",))
+
+
+def find_friends(config: Any, data: Dataset, seed: int = 0) -> np.ndarray:
+    """What the stages above find, with no `fit`: int32 (user_slots, friends), nearest first and −1 for none."""
+    if not config.friend_weight:
+        return np.zeros((data.user_slots, 0), np.int32)
+    if config.friends_by == "correlation":
+        return _similar_raters(config, data, {})
+    graph, key = jax.device_put(_lay_out_walks(config, data, {})), jax.random.key(seed)
+    state, learn = _init_vectors(config, graph, key), jax.jit(functools.partial(_walk_and_learn, config))
+    for epoch in range(config.walk_epochs):
+        state, _ = learn(graph, state, noise.fold(key, epoch))
+    return _semantic_friends(config, data, {"walks": _export_vectors(config, graph, state)})

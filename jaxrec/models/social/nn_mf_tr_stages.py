@@ -1,0 +1,174 @@
+"""The functions of `jaxrec.models.nn_mf_tr` as a `Model`: its stages, what it saves, and fold-in."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrec.data.dataset import Dataset
+from jaxrec.models import nn_mf_tr
+from jaxrec.models.common import factors, paired
+from jaxrec.models.config import Range
+from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Sizes, Stage, always
+from jaxrec.models.social.newcomers import totals
+from jaxrec.ops import laplacian, spread
+
+_PARTS = Parts(loss=nn_mf_tr.loss, optimizer=nn_mf_tr.optimizer)
+_STEPS_IN_AN_EPOCH = 256  # of gradient descent, which has only as many epochs as there would be layers
+
+
+def _graph(config: Any, data: Dataset, earlier: Any) -> laplacian.Graph:
+    assert data.trust is not None
+    return laplacian.make_graph(data.trust.truster, data.trust.trustee, data.user_slots)
+
+
+_TRUST = Stage(
+    "trust",
+    _graph,
+    lambda config, graph, key: nn_mf_tr.trust_init(key, config, graph),
+    lambda config, graph, state, key: (nn_mf_tr.trust_step(state[0], state[1], config, graph), {}),
+    lambda config, graph, state: nn_mf_tr.trust_tables(state[0], state[1], config, graph),
+    epochs="trust_epochs",
+    reads=("rank", "scaled_offset", "trust_reg", "trust_ridge", "trust_epochs"),
+    threaded=True,
+)
+
+
+class Inputs(NamedTuple):
+    """`trust` has Z and W, for fold-in. `count` is the number of ratings."""
+
+    batch: nn_mf_tr.Batch
+    trust: dict[str, Any]
+    count: Any
+
+
+def _prepare(config: Any, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
+    tables = dict(earlier.get("trust", {}))
+    batch = nn_mf_tr.empty_batch(config, data, tables.pop("offset", None))
+    trust = {name: config.trust_weight * np.asarray(table) for name, table in tables.items()}
+    return Inputs(batch, trust, np.int32(data.size))
+
+
+def _first_params(config: Any, batch: nn_mf_tr.Batch, key: Array) -> Params:
+    sizes = Sizes(len(batch.ratings.by_user.counts), len(batch.ratings.by_item.counts))
+    return nn_mf_tr.first_layer(nn_mf_tr.init(key, config, sizes), config, batch, key)
+
+
+@jax.jit
+def _training_error(config: Any, batch: nn_mf_tr.Batch, params: Params) -> Info:
+    user, item, target = batch.ratings.sample
+    predicted = nn_mf_tr.score(params, config, batch._replace(user=user, item=item))
+    return {"train_rmse": jnp.sqrt(jnp.mean((batch.ratings.mean + batch.ratings.scale * target - predicted) ** 2))}
+
+
+def _layer(config: Any, inputs: Inputs, state: tuple[Params, Any], key: Array) -> tuple[Any, Info]:
+    """The state is the params, and whether the next layer is the first."""
+    params = nn_mf_tr.step(state[0], config, inputs.batch, key, first=state[1])
+    return (params, np.False_), _training_error(config, inputs.batch, params)
+
+
+def _export(config: Any, inputs: Inputs, state: Any) -> Params:
+    batch, (users, items) = inputs.batch, (dict(state[0][side]) for side in ("users", "items"))
+    users |= {"factors": users["factors"] + batch.offset, **inputs.trust}
+    for side, rows in ((users, batch.ratings.by_user), (items, batch.ratings.by_item)):
+        side["bias"] = jnp.where(rows.counts > 0, side["bias"], paired.usual_bias(side["bias"], rows.counts))
+    return {"users": users, "items": items} | factors.units(batch.ratings, batch.bias_penalties)
+
+
+_LAYERS = Stage(
+    "layers",
+    _prepare,
+    lambda config, inputs, key: (_first_params(config, inputs.batch, key), True),
+    _layer,
+    _export,
+    threaded=True,
+)
+
+
+@functools.cache
+def _gradient_stage() -> Stage:
+    from jaxrec.ops import descent  # imports optax, which the layers do without
+
+    def prepare(config: Any, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
+        inputs = _prepare(config, data, earlier)
+        user, item, rating = (spread.column(data, each) for each in (data.user, data.item, np.float32(data.labels)))
+        return inputs._replace(batch=inputs.batch._replace(user=user, item=item, rating=rating))
+
+    def init(config: Any, inputs: Inputs, key: Array) -> descent.State:
+        return descent.init(config.parts.optimizer(config), _first_params(config, inputs.batch, key))
+
+    def step(config: Any, inputs: Inputs, state: descent.State, key: Array) -> tuple[descent.State, Info]:
+        def draw(picks: Array, mask: Array, key: Array) -> nn_mf_tr.Batch:
+            rows = {name: getattr(inputs.batch, name)[picks] for name in ("user", "item", "rating")}
+            return inputs.batch._replace(**rows, mask=mask.astype(jnp.float32))
+
+        state, total = descent.minimise(
+            config.parts.optimizer(config),
+            state,
+            key,
+            examples=inputs.count,
+            batch_size=int(np.clip(len(inputs.batch.user) // _STEPS_IN_AN_EPOCH, 8, 4096)),
+            draw=draw,
+            loss=lambda params, batch, key: config.parts.loss(params, config, batch, key),
+        )
+        return state, {"loss": total}
+
+    return Stage("layers", prepare, init, step, _export)
+
+
+def _stages(config: Any) -> tuple[Stage, ...]:
+    """The ridge solves minimise the paper's loss and use no optimiser, so a variant of either takes gradient steps."""
+    last = _LAYERS if config.parts == _PARTS else _gradient_stage()
+    return (_TRUST, last) if config.trust_weight else (last,)
+
+
+def _fold_in(config: Any, params: Params, arrivals: Newcomers) -> dict[str, np.ndarray]:
+    offset = 0.0
+    if "z" in (users := params["users"]):
+        (truster, trusted, _), (trustee, trusting, _) = (
+            arrivals.links.touching(arrivals.users, outgoing=outgoing) for outgoing in (True, False)
+        )
+        sums = totals(arrivals, truster, users["z"][trusted]), totals(arrivals, trustee, users["w"][trusting])
+        offset = nn_mf_tr.trust_offset(*sums, *(np.bincount(end, None, len(sums[0])) for end in (truster, trustee)))
+    rows = factors.fold_in(config, params, arrivals, offset if config.exact_step else 0.0, nn_mf_tr.solve_row)
+    return rows if config.exact_step else rows | {"factors": rows["factors"] + offset}
+
+
+NN_MF_TR = Model(
+    name="nn-mf-tr",
+    summary="Matrix factorisation in layers, with an offset from a factorised trust graph",
+    config=nn_mf_tr.Config(),
+    tasks=("rating", "click"),
+    stages=_stages,
+    score_pairs=factors.score_pairs,
+    vectors=factors.vectors,
+    fold_in=_fold_in,
+    uses=("trust",),
+    needs=("trust",),
+    switches={"trust": "trust_weight"},
+    shares_rows=always,
+    parts=_PARTS,
+    presets={
+        "paper": {
+            "epochs": 5,
+            "reg": 0.0,
+            "reg_per_rating": 0.001,
+            "biases": False,
+            "exact_step": False,
+            "random_layers": True,
+            "solver_steps": 0,
+            "trust_weight": 1.0,
+            "scaled_offset": False,
+        }
+    },
+    space={
+        "reg": Range(2.0, 60.0, log=True),
+        "reg_per_rating": Range(0.0, 0.12),
+        "trust_weight": Range(0.02, 1.0, log=True),
+    },
+)
+MODELS = (NN_MF_TR,)
