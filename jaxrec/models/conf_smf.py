@@ -166,7 +166,8 @@ def weigh(config: Config, data: Dataset, confidence: Callable[..., Any] = confid
 
 def make_batch(data: Dataset, start: factors.Start, weights: np.ndarray, friends: np.ndarray, linked: Any) -> Batch:
     """All of `data`, on the host. `linked` (M,) marks the users who need a piece even if they have no rating."""
-    pieces = layouts.in_pieces(data, PIECE, linked, item=data.item, rating=np.float32(data.labels), confidence=weights)
+    rating = data.labels.astype(np.float32)
+    pieces = layouts.in_pieces(data, PIECE, linked, item=data.item, rating=rating, confidence=weights)
     fixed = {"mean": start.mean, "scale": start.scale, "bias_penalties": start.biases.penalties}
     return Batch(**pieces, **fixed, friends=friends, item_counts=np.float32(data.item_counts))
 

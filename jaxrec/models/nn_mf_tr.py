@@ -129,8 +129,9 @@ def prepare(config: Config, data: Dataset, seed: int = 0) -> tuple[Sizes, Batch]
         for _ in range(config.trust_epochs):
             z, w = trust_step(z, w, config, graph)
         offset = trust_tables(z, w, config, graph)["offset"]
-    rows = {"user": data.user, "item": data.item, "rating": np.float32(data.labels), "mask": np.ones(len(data), "f")}
-    return Sizes(data.user_slots, data.item_slots), jax.device_put(empty_batch(config, data, offset)._replace(**rows))
+    rows: dict[str, Any] = {"user": data.user, "item": data.item, "rating": np.float32(data.labels)}
+    batch = empty_batch(config, data, offset)._replace(**rows, mask=np.ones(len(data), np.float32))
+    return Sizes(data.user_slots, data.item_slots), jax.device_put(batch)
 
 
 def empty_batch(config: Config, data: Dataset, offset: Any) -> Batch:

@@ -52,5 +52,6 @@ def in_pieces(data: Dataset, width: int, linked: np.ndarray, **columns: np.ndarr
         return pieces
 
     fields = {name: cut(regroup(values)[order]) for name, values in columns.items()}
-    fields |= {"mask": cut(np.ones(len(user))), "user": np.int32(owner), "share": np.float32(1 / counts[owner])}
+    fields["mask"] = cut(np.ones(len(user)))
+    fields |= {"user": owner.astype(np.int32), "share": (1 / counts[owner]).astype(np.float32)}
     return {name: spread(data.team, field) for name, field in fields.items()} | {"count": np.int32(counts.sum())}

@@ -26,12 +26,24 @@ def _graph(config: Any, data: Dataset, earlier: Any) -> laplacian.Graph:
     return laplacian.make_graph(data.trust.truster, data.trust.trustee, data.user_slots)
 
 
+def _init_trust(config: Any, graph: laplacian.Graph, key: Array) -> tuple[Array, Array]:
+    return nn_mf_tr.trust_init(key, config, graph)
+
+
+def _step_trust(config: Any, graph: laplacian.Graph, state: tuple[Array, Array], key: Array) -> tuple[Any, Info]:
+    return nn_mf_tr.trust_step(*state, config, graph), {}
+
+
+def _export_trust(config: Any, graph: laplacian.Graph, state: tuple[Array, Array]) -> Params:
+    return nn_mf_tr.trust_tables(*state, config, graph)
+
+
 _TRUST = Stage(
     "trust",
     _graph,
-    lambda config, graph, key: nn_mf_tr.trust_init(key, config, graph),
-    lambda config, graph, state, key: (nn_mf_tr.trust_step(state[0], state[1], config, graph), {}),
-    lambda config, graph, state: nn_mf_tr.trust_tables(state[0], state[1], config, graph),
+    _init_trust,
+    _step_trust,
+    _export_trust,
     epochs="trust_epochs",
     reads=("rank", "scaled_offset", "trust_reg", "trust_ridge", "trust_epochs"),
     threaded=True,
@@ -95,7 +107,8 @@ def _gradient_stage() -> Stage:
 
     def prepare(config: Any, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
         inputs = _prepare(config, data, earlier)
-        user, item, rating = (spread.column(data, each) for each in (data.user, data.item, np.float32(data.labels)))
+        columns = data.user, data.item, data.labels.astype(np.float32)
+        user, item, rating = (spread.column(data, each) for each in columns)
         return inputs._replace(batch=inputs.batch._replace(user=user, item=item, rating=rating))
 
     def init(config: Any, inputs: Inputs, key: Array) -> descent.State:

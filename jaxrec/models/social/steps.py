@@ -69,16 +69,14 @@ def _popularity_bias(config: Any, inputs: Inputs) -> Array:
 
 def _init(config: Any, inputs: Inputs, key: Array) -> State:
     """Starts from the fitted biases. An id with no rating gets no random part, so it is predicted the mean."""
-    start, counts = inputs.start, {"users": inputs.user_counts, "items": inputs.batch.item_counts}
-    params = conf_smf.init(key, config, conf_smf.Sizes(*map(len, counts.values()), start.level))
+    start, user_counts, item_counts = inputs.start, inputs.user_counts, inputs.batch.item_counts
+    params = conf_smf.init(key, config, conf_smf.Sizes(len(user_counts), len(item_counts), start.level))
     level = jnp.sqrt(jnp.abs(start.level) / config.rank)
     users, items = params["users"], params["items"]
-    users["factors"] = jnp.where(counts["users"][:, None] > 0, users["factors"], level)
-    items["factors"] = jnp.where(counts["items"][:, None] > 0, items["factors"], jnp.sign(start.level) * level)
-    users["bias"], items["bias"] = (
-        start.biases.users,
-        items["bias"].at[: len(start.biases.items)].set(start.biases.items),
-    )
+    users["factors"] = jnp.where(user_counts[:, None] > 0, users["factors"], level)
+    items["factors"] = jnp.where(item_counts[:, None] > 0, items["factors"], jnp.sign(start.level) * level)
+    users["bias"] = start.biases.users
+    items["bias"] = items["bias"].at[: len(start.biases.items)].set(start.biases.items)
     if config.task == "ranking" and config.biases:
         shrink = 1.0 if config.loss == "logistic" else 0.2  # squared loss scores on a narrower scale than logits
         params = jax.tree.map(lambda table: shrink * table, params)
