@@ -13,8 +13,8 @@ Example:
     >>> config, key = nn_mf_tr.Config(rank=4, trust_weight=0.0), jax.random.key(0)
     >>> sizes, batch = nn_mf_tr.prepare(config, jaxrec.datasets.load("demo"))
     >>> params = nn_mf_tr.init(key, config, sizes)
-    >>> loss = jax.jit(lambda params: nn_mf_tr.loss(params, config, batch, key))
-    >>> bool(loss(jax.jit(lambda params: nn_mf_tr.step(params, config, batch, key))(params)) < loss(params))
+    >>> gradients = jax.jit(lambda params: jax.grad(nn_mf_tr.loss)(params, config, batch, key))(params)
+    >>> gradients["items"]["factors"].shape == (sizes.items, 4)
     True
 """
 
@@ -183,7 +183,7 @@ def optimizer(config: Config) -> Any:
     """Adam. The paper takes no gradient steps, so this serves only a variant whose loss `step` does not minimise."""
     import optax  # slow to import, and `step` does without it
 
-    return optax.adam(0.005)
+    return optax.adam(0.003)
 
 
 def _uniform(key: Array, *shape: int) -> Array:
