@@ -23,8 +23,8 @@ _MODULES = {
     "social.conf_smf": ("conf-smf", "cune-mf", "imf", "cfi"),
     "social.baselines": ("svd", "pmf", "lfm", "soreg", "social-mf", "trust-mf", "trust-svd"),
     "linear.knn": ("user-knn", "item-knn"),
-    "cdaecf": ("cdaecf", "dae"),
-    "machines": ("cfm", "fm", "nfm"),
+    "neural.autoencoders": ("cdaecf", "dae"),
+    "neural.machines": ("cfm", "fm", "nfm"),
 }
 BUILT_IN = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -49,6 +49,21 @@ def averaged(average: Any, weights: Any, epochs: ArrayLike, decay: ArrayLike) ->
     return optax.incremental_update(weights, average, (1 - decay) / (1 - decay ** jnp.asarray(epochs)))
 
 
+class Averaging(NamedTuple):
+    """A `State`, with the `averaged` weights of its epochs."""
+
+    latest: State
+    average: Any
+    epochs: Array
+
+    @classmethod
+    def of(cls, state: State) -> "Averaging":
+        return cls(state, state.weights, jnp.zeros(()))
+
+    def after(self, latest: State, decay: ArrayLike) -> "Averaging":
+        return Averaging(latest, averaged(self.average, latest.weights, self.epochs + 1, decay), self.epochs + 1)
+
+
 def minimise(
     optimizer: optax.GradientTransformation,
     state: State,
@@ -77,16 +92,29 @@ def minimise(
         picks = everywhere(noise.shuffled(order_key, everywhere(positions), examples))  # a loop, too short to split
         return draw(by_batch(picks), positions < examples, draw_key), loss_key
 
+    return take_steps(optimizer, state, batches(examples, batch_size), batch_size, draw_step, loss)
+
+
+def take_steps(
+    optimizer: optax.GradientTransformation,
+    state: State,
+    steps: ArrayLike,
+    batch_size: int,
+    draw: Callable[[Array], tuple[Any, Array]],
+    loss: Callable[[Any, Any, Array], Array],
+) -> tuple[State, Array]:
+    """`minimise` for a caller who orders the batches: `draw` goes from a step's number to its batch and its key."""
+
     def step(number: Array, carry: tuple[State, Any, Array]) -> tuple[State, Any, Array]:
         state, scratch, total = carry
-        batch, loss_key = draw_step(number)
+        batch, loss_key = draw(number)
         value, weights, moments, scratch = sparse_updates.step(
             optimizer, lambda params: loss(params, batch, loss_key), state.weights, state.moments, scratch
         )
         return State(weights, moments, state.steps + 1), scratch, total + value
 
-    scratch = sparse_updates.plan(lambda params: loss(params, *draw_step(jnp.int32(0))), state.weights, batch_size)
-    state, _, total = lax.fori_loop(0, batches(examples, batch_size), step, (state, scratch, jnp.zeros(())))
+    scratch = sparse_updates.plan(lambda params: loss(params, *draw(jnp.int32(0))), state.weights, batch_size)
+    state, _, total = lax.fori_loop(0, steps, step, (state, scratch, jnp.zeros(())))
     return state, total
 
 

@@ -41,6 +41,11 @@ class _Table:
         return self._table[index] if self._rows is None else next(self._rows)
 
 
+def squared_norms(table: Any, index: Array, rows: Array) -> Array:
+    """‖row‖² for each of `rows`, which are `table[index]`. It is taken of the table where that has fewer rows."""
+    return jnp.sum(table**2, axis=-1)[index] if len(table) < index.size else jnp.sum(rows**2, axis=-1)
+
+
 def _indices(loss: Callable[[Any], Array], params: Any, tables: Any) -> dict[int, list[Array]]:
     leaves, tree = jax.tree.flatten(params)
     stand_ins = {place: _Table(leaves[place]) for place in tables}

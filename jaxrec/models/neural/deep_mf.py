@@ -24,7 +24,6 @@ from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage,
 from jaxrec.models.neural.layers import dense
 from jaxrec.ops import descent, histories, negatives, noise
 from jaxrec.ops.histories import Histories
-from jaxrec.ops.spread import pieces, spread
 
 _POSITIVES = 8
 _SIDES = ("users", "items")
@@ -48,12 +47,11 @@ class Config:
 
 
 class Inputs(NamedTuple):
-    """`owner` gives the user of each example. A user has one example for every few rows."""
+    """A user has one example for every few rows, and `ends` counts the examples up to and including theirs."""
 
     users: Histories
     items: Histories
-    owner: Any
-    examples: Any
+    ends: Any
     item_count: Any
     scale: Any
 
@@ -75,22 +73,22 @@ def _values(config: Settings, ratings: np.ndarray, scale: Any) -> np.ndarray:
 
 
 def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
-    (low, high), team, examples = data.scale, data.team, -(-data.user_counts // _POSITIVES)
+    low, high = data.scale
     shift = 0 if low > 0 else low - 1
     scale = np.array([shift, high - shift], np.float32)
     values = _values(config, data.labels, scale)
+    transposed = data.replace(user_ids=data.item_ids, item_ids=data.user_ids, user=data.item, item=data.user)
     return Inputs(
-        users=Histories.of(data.user, data.item, data.user_slots, values, team),
-        items=Histories.of(data.item, data.user, data.item_slots, values, team),
-        owner=spread(team, pieces(team, examples)[0]),
-        examples=np.int32(examples.sum()),
+        users=Histories.by_user(data, values),
+        items=Histories.by_user(transposed, values),
+        ends=np.cumsum(-(-data.user_counts // _POSITIVES), dtype=np.int32),
         item_count=np.int32(len(data.item_ids)),
         scale=scale,
     )
 
 
-def _optimiser(config: Settings, inputs: Inputs) -> optax.GradientTransformation:
-    return optax.chain(optax.add_decayed_weights(config.reg / inputs.examples), optax.adam(config.learning_rate))
+def _optimizer(config: Settings, inputs: Inputs) -> optax.GradientTransformation:
+    return optax.chain(optax.add_decayed_weights(config.reg / inputs.ends[-1]), optax.adam(config.learning_rate))
 
 
 def _init(config: Settings, inputs: Inputs, key: Array) -> descent.State:
@@ -100,7 +98,7 @@ def _init(config: Settings, inputs: Inputs, key: Array) -> descent.State:
             0.03 * noise.normal(keys[number], (len(other.length), config.width)) * (other.length[:, None] > 0)
         )
         net[side] = Tower(config.rank).init(keys[2 + number], tables[side][:1])
-    return descent.init(_optimiser(config, inputs), {"tables": tables, "net": net})
+    return descent.init(_optimizer(config, inputs), {"tables": tables, "net": net})
 
 
 def _input_scale(config: Settings, length: Any) -> Any:
@@ -108,49 +106,53 @@ def _input_scale(config: Settings, length: Any) -> Any:
 
 
 def _step(config: Settings, inputs: Inputs, state: descent.State, key: Array) -> tuple[descent.State, Info]:
-    softmax = config.loss == "softmax"
+    softmax, examples = config.loss == "softmax", inputs.ends[-1]
+    size = min(config.batch_size, len(inputs.users.columns) // _POSITIVES + len(inputs.ends))  # enough for them all
 
     def sampled(matrix: Histories, rows: Array, hide: Array, key: Array) -> tuple[Array, Array]:
-        columns, values, real = histories.padded(matrix, rows, config.max_history, key)
-        real &= ~(softmax & (columns[..., None] == hide[:, None]).any(axis=-1))
+        columns, values, mask = histories.padded(matrix, rows, config.max_history, key)
+        mask &= ~(softmax & (columns[..., None] == hide[:, None]).any(axis=-1))
         length = matrix.length[rows, None]
-        return columns, real * values * length / real.sum(axis=1, keepdims=True).clip(1) * _input_scale(config, length)
+        return columns, mask * values * length / mask.sum(axis=1, keepdims=True).clip(1) * _input_scale(config, length)
 
-    def draw(picks: Array, key: Array) -> tuple[descent.Lookups, Any]:
-        keys, user = noise.split(key, 5), inputs.owner[picks]
-        item, label, real = histories.padded(inputs.users, user, _POSITIVES, keys[0])
+    def draw(picks: Array, wanted: Array, key: Array) -> Any:
+        keys, user = noise.split(key, 4), jnp.searchsorted(inputs.ends, picks, side="right")
+        item, label, mask = histories.padded(inputs.users, user, _POSITIVES, keys[0])
+        mask &= wanted[:, None]
         if softmax:
             # A short history keeps about half its items as input.
             length = inputs.users.length[user, None].clip(_POSITIVES)
-            real &= noise.uniform(keys[1], real.shape) * 2 * _POSITIVES < length
+            mask &= noise.uniform(keys[1], mask.shape) * 2 * _POSITIVES < length
         else:
             others, usable = negatives.sample(
                 keys[1], inputs.users, user, _POSITIVES * config.negatives, inputs.item_count
             )
             item, label = jnp.hstack([item, others]), jnp.hstack([label, jnp.zeros(others.shape)])
-            real = jnp.hstack([real, jnp.repeat(real & usable, config.negatives, axis=1)])
-        of_users = sampled(inputs.users, user, jnp.where(real, item, -1), keys[2])
+            mask = jnp.hstack([mask, jnp.repeat(mask & usable, config.negatives, axis=1)])
+        of_users = sampled(inputs.users, user, jnp.where(mask, item, -1), keys[2])
         of_items = sampled(inputs.items, item.ravel(), jnp.repeat(user, item.shape[1])[:, None], keys[3])
-        return {"users": of_users[0], "items": of_items[0]}, ((of_users[1], of_items[1]), label, real)
+        return (of_users, of_items), label, mask
 
-    def loss(net: Any, vectors: descent.Lookups, batch: Any, key: Array) -> Array:
-        weights, label, real = batch
+    def loss(weights: Params, batch: Any, key: Array) -> Array:
+        entries, label, mask = batch
         users, items = (
-            jnp.asarray(Tower(config.rank).apply(net[side], jnp.einsum("nh,nhk->nk", weight, vectors[side])))
-            for side, weight in zip(_SIDES, weights, strict=True)
+            _tower(
+                config.rank, weights["net"][side], jnp.einsum("nh,nhk->nk", values, weights["tables"][side][columns])
+            )
+            for side, (columns, values) in zip(_SIDES, entries, strict=True)
         )
-        cosine = jnp.sum(users[:, None] * items.reshape(*real.shape, -1), axis=-1)
+        cosine = jnp.sum(users[:, None] * items.reshape(*mask.shape, -1), axis=-1)
         if softmax:
             # The batch's items come in proportion to popularity, which is why the score adds its logarithm.
-            total = nn.logsumexp(jnp.where(real.ravel(), config.sharpness * users @ items.T, -1e9), axis=1)
-            return jnp.sum(real * (total[:, None] - config.sharpness * cosine), axis=1)
+            total = nn.logsumexp(jnp.where(mask.ravel(), config.sharpness * users @ items.T, -1e9), axis=1)
+            return jnp.sum(mask * (total[:, None] - config.sharpness * cosine)) / size
         cosine = cosine.clip(1e-6, 1 - 1e-6)
-        return -jnp.sum(real * (label * jnp.log(cosine) + (1 - label) * jnp.log1p(-cosine)), axis=1)
+        return -jnp.sum(mask * (label * jnp.log(cosine) + (1 - label) * jnp.log1p(-cosine))) / size
 
-    batches = {"examples": inputs.examples, "batch_size": min(config.batch_size, len(inputs.owner))}
-    state, value = descent.epoch(_optimiser(config, inputs), state, key, **batches, draw=draw, loss=loss)
+    optimizer = _optimizer(config, inputs)
+    state, total = descent.minimise(optimizer, state, key, examples=examples, batch_size=size, draw=draw, loss=loss)
     # A cosine stays finite however large the weights grow, so divergence shows only in their size.
-    return state, {"loss": value, "squared_weights": jnp.sum(state.weights["tables"]["users"] ** 2)}
+    return state, {"loss": total * size / examples, "squared_weights": jnp.sum(state.weights["tables"]["users"] ** 2)}
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,6 +1,6 @@
 """From text to a vector for each user: skip-gram word vectors, then a CNN that regresses the user's mean rating.
 
-A user's document is their reviews joined, or else the text of the items they rated.
+This is §2.1 of CDAECF's paper. A user's document is their reviews joined, or else the text of the items they rated.
 """
 
 from collections.abc import Mapping
@@ -74,7 +74,10 @@ class Documents(NamedTuple):
 
 
 class Reader(nn.Module):
-    """(n, words, w) to the user's vector (n, rank) and the mean rating that it predicts."""
+    """(n, words, w) to the user's vector (n, rank) and the mean rating that it predicts.
+
+    The feature maps are ReLU(F * words + b) (eq. 5), and the vector is ReLU(w · each map's maximum + b).
+    """
 
     kernels: int
     rank: int
@@ -134,28 +137,29 @@ def _matrix(documents: Documents, users: Array) -> Array:
 
 def _init_reader(config: Settings, documents: Documents, key: Array) -> descent.State:
     net = Reader(config.kernels, config.rank).init(key, _matrix(documents, documents.writers[:1]))
-    return descent.init(optax.adam(_RATE), {"net": net, "tables": {}})
+    return descent.init(optax.adam(_RATE), net)
 
 
 def _step_reader(
     config: Settings, documents: Documents, state: descent.State, key: Array
 ) -> tuple[descent.State, Info]:
-    def loss(net: Any, vectors: Any, users: Array, key: Array) -> Array:
+    def loss(net: Any, batch: tuple[Array, Array], key: Array) -> Array:
+        users, mask = batch
         _, rating = Reader(config.kernels, config.rank).apply(net, _matrix(documents, users))
-        return (rating - documents.target[users]) ** 2
+        return jnp.mean(mask * (rating - documents.target[users]) ** 2)
 
-    def draw(picks: Array, key: Array) -> tuple[descent.Lookups, Array]:
-        return {}, documents.writers[picks]
+    def draw(picks: Array, mask: Array, key: Array) -> tuple[Array, Array]:
+        return documents.writers[picks], mask
 
-    state, error = descent.epoch(
+    state, total = descent.minimise(
         optax.adam(_RATE), state, key, examples=documents.count, batch_size=_BATCH, draw=draw, loss=loss
     )
-    return state, {"loss": error}
+    return state, {"loss": total * _BATCH / jnp.maximum(documents.count, 1)}
 
 
 def _export_reader(config: Settings, documents: Documents, state: descent.State) -> dict[str, Array]:
     def read(user: Array) -> Array:
-        return Reader(config.kernels, config.rank).apply(state.weights["net"], _matrix(documents, user[None]))[0][0]
+        return Reader(config.kernels, config.rank).apply(state.weights, _matrix(documents, user[None]))[0][0]
 
     users = jnp.arange(len(documents.writers))
     wrote = jnp.zeros(len(users), bool).at[documents.writers].set(users < documents.count)
