@@ -105,16 +105,20 @@ def prepare(config: Any, data: Dataset, *, task: str | None = None, rows: Datase
 
     Args:
         task: by default the data's own, or ranking if the config's loss is the softmax.
-        rows: other rows with the same ids, such as a split's test part, to encode as `data` is and put in its place.
+        rows: other rows for the batch, such as a split's test part. They are numbered and scaled as `data`'s are.
     """
     task = task or ("ranking" if config.loss == "softmax" and data.task != "click" else data.task)
     coder = ContextCoder.fit(data)
     context = coder.encode(data.context, len(data))
     catalogue = Catalogue.of(data, coder.size, context, task, shared_negatives=config.loss == "softmax")
-    rows, context = (data, context) if rows is None else (rows, coder.encode(rows.context, len(rows)))
-    labels = np.float32((rows.labels - catalogue.mean) / catalogue.scale)
+    user, item = data.user, data.item
+    if rows is not None:
+        user = np.int32(data.user_ids.get_indexer(rows.user_ids) % data.user_slots)[rows.user]
+        item = np.int32(data.item_ids.get_indexer(rows.item_ids) % data.item_slots)[rows.item]
+        data, context = rows, coder.encode(rows.context, len(rows))
+    labels = np.float32((data.labels - catalogue.mean) / catalogue.scale)
     rating, click = (labels if task == kind else None for kind in ("rating", "click"))
-    return catalogue.sizes(), Batch(rows.user, rows.item, *context, rating, click, np.ones(len(rows), bool), catalogue)
+    return catalogue.sizes(), Batch(user, item, *context, rating, click, np.ones(len(data), bool), catalogue)
 
 
 class Embedded(NamedTuple):
