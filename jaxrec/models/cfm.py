@@ -37,7 +37,7 @@ from jaxrec.models.config import bounded
 from jaxrec.models.contract import Params, Sizes
 from jaxrec.models.neural.catalogue import Catalogue, in_groups
 from jaxrec.ops import noise
-from jaxrec.ops.sparse_updates import squared_norms
+
 
 Project = Callable[[Array], Array]  # from a kernel (k, m) to x₀ @ kernel (..., m)
 Head = Callable[[Any], nn.Module]  # from a config to the module that gives h·x_L from a `Project`
@@ -263,11 +263,11 @@ def error(scores: Array, target: Any, squared: bool) -> Array:
     return (scores - target) ** 2 / 2 if squared else optax.sigmoid_binary_cross_entropy(scores, target)
 
 
-def penalty(params: Params, config: Any, features: dict[str, Embedded], uses: dict[str, Array]) -> Array:
+def penalty(config: Any, features: dict[str, Embedded], uses: dict[str, Array]) -> Array:
     """(n,): ½(reg·‖vᵢ‖² + bias_reg·wᵢ²) over a row's features, each divided among the training rows that use it."""
     reg, total = USUAL_REG if config.reg is None else config.reg, jnp.zeros(())
     for kind, (index, x, v, w) in features.items():
-        squares = reg * squared_norms(params[kind]["factors"], index, v) + config.bias_reg * w**2
+        squares = reg * jnp.sum(v**2, axis=-1) + config.bias_reg * w**2
         shares = squares / jnp.maximum(uses[kind], 1)[index]
         total += shares if x is None else jnp.sum(shares * (x != 0), axis=-1)
     return total / 2
@@ -300,7 +300,7 @@ def loss(params: Params, config: Any, batch: Batch, key: Array, head: Head = cro
             against = row_scores(net, module, user.at((slice(None), None)).join(others))
             errors = error(own, 1.0, squared) + jnp.sum(usable * error(against, 0.0, squared), axis=1)
 
-    of_rows = jnp.where(batch.mask, errors + penalty(params, config, of_user | of_item, catalogue.uses), 0)
+    of_rows = jnp.where(batch.mask, errors + penalty(config, of_user | of_item, catalogue.uses), 0)
     of_head = sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params["net"].get("head", {})))
     return of_rows.sum() / jnp.maximum(batch.mask.sum(), 1) + config.head_reg * of_head / 2
 
