@@ -179,7 +179,8 @@ def user_inputs(params: Params, batch: Batch) -> Array:
 
 def encode(params: Params, config: Any, batch: Batch) -> Array:
     """h (users, k) for every user, with nothing dropped, from a batch that holds their whole row."""
-    encoded = user_tiles.times(batch.user, batch.item, batch.value, params["encoder"], len(batch.user_counts))
+    rows = batch.user, batch.item, batch.mask * batch.value
+    encoded = user_tiles.times(*rows, params["encoder"], len(batch.user_counts))
     return hidden_layer(config, encoded, batch.user_counts, user_inputs(params, batch), params["hidden_bias"])
 
 

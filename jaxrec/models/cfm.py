@@ -93,7 +93,7 @@ class Batch(NamedTuple):
     rating: Any  # (n,), standardised
     click: Any  # (n,), 0 or 1
     mask: Any  # (n,), false for padding
-    catalogue: Catalogue  # about all the training rows
+    catalogue: Any  # a `Catalogue`, about all the training rows
 
     def rows(self, picks: Any) -> "Batch":
         """A minibatch."""
@@ -113,8 +113,8 @@ def prepare(config: Any, data: Dataset, *, task: str | None = None, rows: Datase
     catalogue = Catalogue.of(data, coder.size, context, task, shared_negatives=config.loss == "softmax")
     user, item = data.user, data.item
     if rows is not None:
-        user = np.int32(data.user_ids.get_indexer(rows.user_ids) % data.user_slots)[rows.user]
-        item = np.int32(data.item_ids.get_indexer(rows.item_ids) % data.item_slots)[rows.item]
+        user = data.user_ids.get_indexer(rows.user_ids)[rows.user] % data.user_slots  # the last slot if unknown
+        item = data.item_ids.get_indexer(rows.item_ids)[rows.item] % data.item_slots
         data, context = rows, coder.encode(rows.context, len(rows))
     labels = np.float32((data.labels - catalogue.mean) / catalogue.scale)
     rating, click = (labels if task == kind else None for kind in ("rating", "click"))
@@ -127,7 +127,7 @@ class Embedded(NamedTuple):
     A row has one user and one item, so these lack the features' axis, and their `x` is None for 1.
     """
 
-    index: Any  # type: ignore[assignment]
+    index: Any
     x: Any
     v: Any
     w: Any

@@ -57,7 +57,7 @@ def _linearise(
         picks = np.minimum(np.arange(first, first + _PAGE), count - 1)
         context = {name: table[rows.context_index[picks]] for name, table in params["context"].items()}
         rest = (Part(**params["items"]).at(rows.item[picks]), context, rows.context_value[picks])
-        labels = np.float32([examples.target[picks], examples.offset[picks]])
+        labels = np.array([examples.target[picks], examples.offset[picks]], np.float32)
         pages.append(_linearise_page(head, squared, params["net"], own[examples.owner[picks]], rest, labels))
     return [np.concatenate(each)[:count] for each in zip(*pages, strict=True)]
 
