@@ -12,6 +12,7 @@ import numpy as np
 from jaxrec.auto import selection
 from jaxrec.data.features import item_features
 from jaxrec.data.io.scanning import Scan, read_share
+from jaxrec.data.repeats import merged
 from jaxrec.data.team import ALONE
 from jaxrec.distributed import placement, processes
 from jaxrec.errors import UserError
@@ -60,6 +61,10 @@ def fit(
         checkpoint: a folder for progress. Repeating a killed call resumes from it; a finished call empties it.
         progress: whether to write the task and progress bars to standard error.
         **settings: any of the model's config fields, such as `rank=30`.
+
+    Example:
+        >>> jaxrec.fit("als", jaxrec.datasets.load("demo"), rank=8, progress=False).config.rank
+        8
     """
     started = time.perf_counter()
     trainer, config = make_trainer(
@@ -104,10 +109,13 @@ def make_trainer(
     for note in data.notes if unread and progress else ():
         if note not in data.warnings:  # loading has warned of those
             _log.info(note)
+    data = merged(data)
     task = preparing.choose_task(model, data, task)
     config = model.configured(task, preset, **settings)
     if model.shares_rows is not None and not model.shares_rows(model.settings(config, task)):
         data = data.whole()
+    for note in preparing.unused_notes(model, task, data) if progress else ():
+        _log.info(note)
     reading, data = Reading.of(data), preparing.training_data(model, config, task, data)
     if offset := preparing.rating_offset(data, task):
         data = data.replace(rating=data.labels - offset)

@@ -18,7 +18,7 @@ from jaxrec.data.io.table import listed
 from jaxrec.errors import UserError
 from jaxrec.host.files import PathLike
 from jaxrec.models.config import suggest
-from jaxrec.models.contract import Query, normal_half_width
+from jaxrec.models.contract import Params, Query, normal_half_width
 from jaxrec.runtime import isolation
 from jaxrec.serving import folding, lookup, requests, saving, similarity
 from jaxrec.serving.history import Exclusions
@@ -58,6 +58,11 @@ class Fitted:
     @property
     def task(self) -> str:
         return self.scorer.config.task
+
+    @property
+    def params(self) -> Params:
+        """What the model learnt, as nested JAX arrays. Row n of a table is that of `user_ids[n]` or `item_ids[n]`."""
+        return jax.tree.map(lambda array: array, self.scorer.params)  # new dicts, so that the model cannot be changed
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -104,6 +109,12 @@ class Fitted:
 
         A model that knows its uncertainty adds `deviation`, and `lower` and `upper` of the central `interval`.
         `options` are those of `load`, such as `columns` and `encoding`.
+
+        Example:
+            >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+            >>> model = jaxrec.fit("bias", rows, progress=False)
+            >>> model.predict({"user": ["bob", "cy"], "item": ["jam", "jam"]}).basis.tolist()
+            ['model', 'unknown-user']
         """
         if not 0 < interval < 1:
             raise UserError(f"interval must be between 0 and 1, such as 0.9, not {interval!r}.")
@@ -126,6 +137,12 @@ class Fitted:
 
         A model of ratings or clicks lists what the user would both choose and like, and adds its `prediction`.
         `choices` are `exclude`, `candidates`, `context`, `repeats` and `order`, as `recommend_pages` describes them.
+
+        Example:
+            >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+            >>> model = jaxrec.fit("bias", rows, progress=False)
+            >>> model.recommend("bob").item.tolist()
+            ['jam']
         """
         pages = list(self.recommend_pages(users, top, **choices))
         return pages[0] if len(pages) == 1 else pd.concat(pages, ignore_index=True)
@@ -199,7 +216,14 @@ class Fitted:
 
     @isolation.isolated()
     def with_users(self, ratings: Any = None, trust: Any = None, **options: Any) -> Self:
-        """A model that also knows these users, without retraining. A known user's new rows join their old ones."""
+        """A model that also knows these users, without retraining. A known user's new rows join their old ones.
+
+        Example:
+            >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+            >>> model = jaxrec.fit("bias", rows, progress=False)
+            >>> model.with_users({"user": ["cy"], "item": ["jam"], "rating": [3]}).recommend("cy").item.tolist()
+            ['tea']
+        """
         scorer = self.scorer
         if scorer.model.fold_in is None:
             raise UserError(f"{self.name} cannot fold users in. Train it again with their rows included.")
@@ -220,17 +244,47 @@ class Fitted:
         folded = np.union1d(self.folded, new.users)
         return dataclasses.replace(self, scorer=new.scorer, user_ids=new.user_ids, links=new.links, folded=folded)
 
+    def user_vectors(self) -> pd.DataFrame:
+        """A vector for each user, indexed by id. Its product with `item_vectors` is the prediction, before clipping.
+
+        Example:
+            >>> model = jaxrec.fit("als", jaxrec.datasets.load("demo"), progress=False)
+            >>> product = model.user_vectors().loc["u1"] @ model.item_vectors().loc["i2"]
+            >>> bool(np.isclose(product, model.predict({"user": ["u1"], "item": ["i2"]}).prediction[0]))
+            True
+        """
+        base, users, _ = self._vectors()
+        table = np.column_stack([users, base + self.scorer.offset])[: len(self.user_ids)]
+        return pd.DataFrame(table, self.user_ids.rename("user"))
+
+    def item_vectors(self) -> pd.DataFrame:
+        """A vector for each item, indexed by id. The last column is 1, to meet the user's own level."""
+        items = self._vectors()[2][: len(self.item_ids)]
+        return pd.DataFrame(np.column_stack([items, np.ones(len(items))]), self.item_ids.rename("item"))
+
+    @isolation.isolated()
+    def _vectors(self) -> list[np.ndarray]:
+        model, config, params = self.scorer.trained
+        if model.vectors is None:
+            raise UserError(f"{self.name}'s score is no dot product, so it has no vectors. Its tables are in `params`.")
+        return [np.asarray(part, np.float64) for part in model.vectors(config, params)]
+
     def friends(self, user: Any, top: int = 10) -> pd.DataFrame:
         """`rank, friend`: the users that the model found most like `user`."""
-        if "friends" not in self.scorer.params.get("users", {}):
+        if (table := self.scorer.trained.table("users", "friends")) is None:
             raise UserError(f"{self.name} finds no friends.")
-        friends = np.asarray(self.scorer.params["users"]["friends"])[self._index("user", user)]
+        friends = np.asarray(table)[self._index("user", user)]
         friends = friends[(friends >= 0) & (friends < len(self.user_ids))][:top]
         return pd.DataFrame({"rank": np.arange(len(friends)) + 1, "friend": self.user_ids.take(friends)})
 
     @isolation.isolated()
     def similar_items(self, item: Any, top: int = 10) -> pd.DataFrame:
-        """`rank, item, similarity`: the training items most like `item`; none if the model learnt nothing of it."""
+        """`rank, item, similarity`: the training items most like `item`; none if the model learnt nothing of it.
+
+        Example:
+            >>> jaxrec.fit("als", jaxrec.datasets.load("demo"), progress=False).similar_items("i1", top=3).shape
+            (3, 3)
+        """
         values = similarity.to_item(self.scorer, self._index("item", item), self.report["rows"])
         best = np.argsort(-values, kind="stable")[: min(top, np.count_nonzero(values > 0))]
         return pd.DataFrame({"rank": np.arange(len(best)) + 1, "item": self.item_ids[best], "similarity": values[best]})
@@ -299,5 +353,13 @@ class Fitted:
 
 @isolation.isolated()
 def restore(path: PathLike) -> Fitted:
-    """Opens a file that `Fitted.save` wrote. If it holds your own model, register that first."""
+    """Opens a file that `Fitted.save` wrote. If it holds your own model, register that first.
+
+    Example:
+        >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}
+        >>> model = jaxrec.fit("bias", rows, progress=False)
+        >>> model.save("model.jaxrec")
+        >>> jaxrec.restore("model.jaxrec")
+        <bias for rating: 2 users, 2 items>
+    """
     return Fitted(**saving.restore(path))

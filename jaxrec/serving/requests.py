@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.io.ids import read_items_by_user
-from jaxrec.data.repeats import pair_keys
+from jaxrec.data.io.table import listed
+from jaxrec.data.keys import pair_keys
 from jaxrec.serving import lookup
 from jaxrec.serving.history import Exclusions, History
 from jaxrec.serving.listing import Lists, best_of_pairs
@@ -26,6 +27,8 @@ class NamedItems(NamedTuple):
         item = lookup.positions(item_ids, ids)
         if len(ids) and (item < 0).all():
             warnings.warn(f"The model knows none of the items in {purpose}, such as {ids[0]!r}.", stacklevel=5)
+        elif purpose == "candidates" and len(unknown := ids[item < 0].unique()):
+            warnings.warn(f"Candidates that the model does not know cannot be listed: {listed(unknown)}.", stacklevel=5)
         return cls(None if users is None else users[item >= 0], item[item >= 0])
 
     def mask(self, item_slots: int) -> np.ndarray:
@@ -51,4 +54,4 @@ def among(
     row, item = row[eligible], item[eligible]
     scores = scorer.list_scores(query.rows(row)._replace(item=item), order)
     best = best_of_pairs(row, scores, len(query.user), k)
-    return Lists(np.append(item, -1)[best], np.append(scores, 0)[best])
+    return Lists(np.pad(item, (0, 1), constant_values=-1)[best], np.pad(scores, (0, 1))[best])

@@ -174,7 +174,7 @@ class Scorer:
         unknown, activity = self.unknown_user, self.popularity
         if side == "item":
             unknown, activity = self.unknown_item, self.history.length
-        distinct, place = np.unique(np.append(ids, unknown), return_inverse=True)
+        distinct, place = np.unique(np.append(ids, [unknown]), return_inverse=True)
         grid = np.meshgrid(np.argpartition(-activity, _PROBES)[:_PROBES], distinct)
         others, own = (each.ravel().astype(np.int32) for each in grid)
         user, item = (own, others) if side == "user" else (others, own)
@@ -229,7 +229,8 @@ class Scorer:
 
     def _best(self, ranker: Trained, query: Query, k: int, allowed: np.ndarray, excluded: Exclusions) -> Lists:
         model, config, params = ranker
-        if model.vectors is None or len(query.user) * len(allowed) < _WORTH_SORTING_ITEMS or not cores.on_cpu():
+        prune = cores.suited().prunes_items and len(query.user) * len(allowed) >= _WORTH_SORTING_ITEMS
+        if model.vectors is None or not prune:
             score, columns = item_scorer(model, len(allowed)), self.columns
             return listing.best_items(score, (config, params), query, k, allowed[columns.item], excluded, columns)
         base, users, items = _vectors(model.vectors, config, params)

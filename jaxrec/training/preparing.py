@@ -4,7 +4,6 @@ from typing import Any
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.filters import dislikes, rule_out
-from jaxrec.data.repeats import merged
 from jaxrec.errors import UnsuitableData, UserError
 from jaxrec.models.config import suggest
 from jaxrec.models.contract import INPUTS, TASKS, Model
@@ -37,9 +36,18 @@ def choose_task(model: Model, data: Dataset, task: str | None) -> str:
 
 
 def training_data(model: Model, config: Any, task: str, data: Dataset) -> Dataset:
-    """What the model is given: merged rows, only the inputs that it uses, and no trace of other ids."""
-    data = merged(data)
-    return only_used(model, config, only_likes(data) if task == "ranking" else data).compact()
+    """What the model is given: only the inputs that it uses, and no trace of other ids."""
+    return only_used(model, config, only_likes(data) if task == "ranking" else data).compact(listable=True)
+
+
+def unused_notes(model: Model, task: str, data: Dataset) -> list[str]:
+    """What the data has and this fit will not learn from. Times go unsaid, since most models have no use for them."""
+    given = [name for name, field in INPUTS.items() if getattr(data, field) is not None and name != "timestamps"]
+    unused = [name for name in given if name not in model.uses]
+    notes = [f"{model.name} does not use the {' or '.join(unused)} given."] if unused else []
+    if task == "ranking" and data.task == "rating" and data.threshold is None:
+        notes.append("For ranking, a low rating counts as a choice like any other. A threshold rules such rows out.")
+    return notes
 
 
 def only_likes(data: Dataset) -> Dataset:

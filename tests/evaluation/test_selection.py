@@ -67,11 +67,14 @@ def test_list_weights_recover_a_planted_mixture():
 
 
 def test_a_smaller_budget_plans_fewer_models_and_says_why(tiny):
-    (full, none_out), (some, left_out), (least, _) = (candidates.plan(tiny, "ranking", s, "") for s in (180, 15, 0.1))
+    (full, none_out, _), (some, left_out, _), (least, *_) = (
+        candidates.plan(tiny, "ranking", s, "") for s in (180, 15, 0.1)
+    )
     assert not none_out
     assert len(full) == len(some) + len(left_out) > len(some) >= len(least) == 1
     assert all("would take about" in reason for reason in left_out.values())
     assert [[v.label for v in candidates.plan(tiny, "rating", s, "")[0]] for s in (10, 1)] == [["bayes-mf"], ["als"]]
+    assert [candidates.plan(tiny, "rating", s).variants[0].config("rating").epochs for s in (180, 30)] == [60, 20]
 
 
 def test_the_clock_stops_a_plan_that_overruns(tiny, monkeypatch):
@@ -106,3 +109,19 @@ def test_ease_with_a_window_learns_from_neighbours_in_time():
     rows = pd.DataFrame({"user": np.arange(50).repeat(60), "item": item, "timestamp": np.arange(3000)})
     model = jaxrec.fit("ease", rows, window=8, reg=100).with_users(pd.DataFrame({"user": "new", "item": [34, 35]}))
     assert {int(item) // 10 for item in model.recommend("new", top=4).item} == {3}
+
+
+def test_on_ratings_it_predicts_as_its_rating_models_and_lists_as_its_ranking_models(tiny_split, tmp_path):
+    train, test = tiny_split
+    jaxrec.fit("auto", train, budget=36).save(tmp_path / "model")
+    model = jaxrec.restore(tmp_path / "model")
+    assert "ials" in model.describe()["lists: blend"] and "ease" in model.describe()["lists: blend"]
+    found = jaxrec.evaluate(model, test, relevant=4)
+    assert found["rmse"] < jaxrec.evaluate(jaxrec.fit("bayes-mf", train), test)["rmse"] + 0.005
+    assert found["ndcg@10"] > jaxrec.evaluate(jaxrec.fit("ease", train), test, relevant=4)["ndcg@10"]
+    rows = train.to_frame()
+    twin = rows.user.mode()[0]
+    lists = model.with_users(rows[rows.user == twin].assign(user="new")).recommend([twin, "new", "?"])
+    old, new, stranger = (set(lists.item[lists.user == user]) for user in (twin, "new", "?"))
+    assert len(old & new) >= 7
+    assert rows.item.mode()[0] in stranger

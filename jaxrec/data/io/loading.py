@@ -23,6 +23,7 @@ from jaxrec.data.io.times import Times, read_times
 from jaxrec.data.io.trust import clean_links, read_trust
 from jaxrec.data.io.values import as_categories, as_numbers, as_text, is_blank
 from jaxrec.data.repeats import repeat_notes
+from jaxrec.data.summary import Summary, summarise
 from jaxrec.data.team import ALONE, Team
 from jaxrec.errors import UserError
 
@@ -67,12 +68,26 @@ def load(
             there is one), `quotes` (False if `"` is an ordinary character), `decimal` ("." or ","), `date_order`
             ("dmy", "mdy" or "ymd"), `time_unit` (what numbers in the time column are: "s", "ms", "us", "ns", "days",
             "yyyymmdd" or "count"), `keep_outliers` and `sheet`. Each is needed only where a message asks for it.
+
+    Example:
+        >>> jaxrec.load({"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]})
+        <Dataset 'data': 3 rows, 2 users, 2 items, ratings>
     """
     if isinstance(ratings, Dataset):
         if trust is not None or items is not None:
             raise UserError("A Dataset cannot take more trust or items. Pass `data.to_frame()` as the ratings instead.")
         return ratings
     return load_between(ALONE, ratings, trust, items, context, numeric, columns=columns, encoding=encoding, **options)
+
+
+def inspect(data: Any, *args: Any, **options: Any) -> Summary:
+    """Counts, scale, degrees and what loading left out, for a `Dataset` or for the arguments of `load`.
+
+    Example:
+        >>> jaxrec.inspect(jaxrec.datasets.load("demo"))["rows"]
+        12000
+    """
+    return summarise(load(data, *args, **options))
 
 
 def load_between(
