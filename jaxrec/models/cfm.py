@@ -33,11 +33,10 @@ from jax import Array
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import ContextCoder
+from jaxrec.models.common.catalogue import Catalogue, in_groups
 from jaxrec.models.config import bounded
 from jaxrec.models.contract import Params, Sizes
-from jaxrec.models.neural.catalogue import Catalogue, in_groups
 from jaxrec.ops import noise
-
 
 Project = Callable[[Array], Array]  # from a kernel (k, m) to x₀ @ kernel (..., m)
 Head = Callable[[Any], nn.Module]  # from a config to the module that gives h·x_L from a `Project`
