@@ -44,11 +44,6 @@ def _inverse(thousands: float) -> float:
     return min(thousands, 8.2) ** 3 / 10
 
 
-def _core_seconds(size: Size) -> float:
-    return 10 + 14 * size.users
-
-
-_CORE = "draat:rescored=0:max_history=128"
 _BAYES = Candidate("bayes-mf", lambda size: 15 + 60 * size.rows + 0.3 * (size.users + size.items))
 _NEIGHBOURS = Candidate("item-knn", lambda size: 3 + 20 * size.rows)
 _MACHINE = Candidate("cfm", lambda size: 15 + 200 * size.rows, _has_context)
@@ -70,8 +65,7 @@ _CANDIDATES = {
             "ease:window=20",
         ),
         Candidate("dae", lambda size: 8 + 0.7 * size.users * size.items),
-        Candidate(_CORE, _core_seconds, lambda data: data.trust is not None, "draat:rescored=0"),
-        Candidate(f"{_CORE}:trust_weight=0", _core_seconds, lambda data: data.trust is None, "draat:rescored=0"),
+        Candidate("trust-dae:max_history=128", lambda size: 10 + 14 * size.users, label="trust-dae"),
     ),
 }
 

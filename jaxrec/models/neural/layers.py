@@ -1,4 +1,4 @@
-"""Flax pieces that the networks share."""
+"""Pieces that the networks share."""
 
 import math
 from collections.abc import Callable
@@ -20,29 +20,19 @@ def dense(width: int, name: str, *, gain: float = 2.0, bias: bool = True) -> nn.
     return nn.Dense(width, use_bias=bias, kernel_init=scaled_normal(gain), name=name)
 
 
-def smoothed_softmax(energy: Array, real: Any, power: Any, axis: int = -1) -> Array:
-    """exp(e) / (Σ exp e)^power over the `real` entries, and 0 for the others (He et al. 2018)."""
-    energy = jnp.where(real, energy, -1e9)
+def init_linear(key: Array, inputs: int, outputs: int, *, gain: float = 2.0, bias: bool = True) -> dict[str, Array]:
+    """The weights that `dense` would make, for `linear`."""
+    kernel = {"kernel": scaled_normal(gain)(key, (inputs, outputs))}
+    return kernel | {"bias": jnp.zeros(outputs)} if bias else kernel
+
+
+def linear(weights: dict[str, Array], values: Array) -> Array:
+    return values @ weights["kernel"] + weights.get("bias", 0)
+
+
+def smoothed_softmax(energy: Array, mask: Any, power: Any, axis: int = -1) -> Array:
+    """exp(e) / (Σ exp e)^power over the entries in `mask`, and 0 for the others (He et al. 2018)."""
+    energy = jnp.where(mask, energy, -1e9)
     top = lax.stop_gradient(energy.max(axis=axis, keepdims=True))
     shifted = jnp.exp(energy - top)
-    return jnp.where(real, shifted * jnp.exp((1 - power) * top - power * jnp.log(shifted.sum(axis, keepdims=True))), 0)
-
-
-class Additive(nn.Module):
-    """Attention energies v·f(W[query; key] + b), (..., c, h), for queries (..., c, d) and keys (..., h, d).
-
-    With `mixture` (..., x, c, h), keys are (..., x, h, d), and each query sees its own weighted sum over x of them.
-    """
-
-    width: int
-    activation: Callable[[Array], Array]
-    starts_flat: bool
-
-    @nn.compact
-    def __call__(self, query: Array, keys: Array, mixture: Array | None = None) -> Array:
-        of_query = dense(self.width, "query", gain=1.0)(query)[..., None, :]
-        of_keys = dense(self.width, "key", gain=1.0, bias=False)(keys)[..., None, :, :]
-        if mixture is not None:
-            of_keys = sum(mixture[..., x, :, :, None] * of_keys[..., x, :, :, :] for x in range(keys.shape[-3]))
-        output = self.param("output", scaled_normal(0.0 if self.starts_flat else 1.0), (self.width, 1))
-        return (self.activation(of_query + of_keys) @ output)[..., 0]
+    return jnp.where(mask, shifted * jnp.exp((1 - power) * top - power * jnp.log(shifted.sum(axis, keepdims=True))), 0)

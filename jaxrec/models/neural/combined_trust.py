@@ -1,8 +1,8 @@
-"""Combined trust: T̃ = (TI + TE) / 2, from the trust file and from agreement in ratings. Runs on the host.
+"""DRAAT's combined trust (§2.2): T̃ = (TI + TE) / 2, from the trust file and from agreement in ratings, on the host.
 
-TE = t·√(d⁻ / (d⁺ + d⁻)) with the degrees of the trusted user v, and TI = β_v·max(SU, 0), where β is the spread of a
-user's ratings over the largest spread. SU is Pearson's correlation over the items both rated, each weighted by its mean
-positive correlation with the items of its category. It is found over all items and again within each category, since
+TE = t·√(d⁻ / (d⁺ + d⁻)) with the degrees of the trusted user v, and TI = β_v·max(SU, 0), where β is the deviation of a
+user's ratings over the largest one. SU is Pearson's correlation over the items both rated, each weighted by its mean
+positive correlation SI with the items of its category. It is found over all items and again within each category, since
 the trust that counts for a candidate is that in the candidate's category. Constant ratings use β = 1 and the cosine.
 """
 
@@ -15,8 +15,7 @@ from scipy import sparse
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import item_features
 from jaxrec.models.common.matrices import owner_means, rating_matrix
-from jaxrec.models.config import Settings
-from jaxrec.models.contract import Newcomers, Params, Stage
+from jaxrec.models.contract import Newcomers, Params
 from jaxrec.ops import neighbours
 
 _MOST_CATEGORIES = 31
@@ -73,9 +72,9 @@ def item_weights(data: Dataset, category: np.ndarray) -> np.ndarray:
     )
     others, weights = [matrix.T.tocsr() for matrix in (signed, squared, rated)], np.zeros(data.item_slots)
     for items in _pieces(rated @ np.diff(others[2].indptr)):
-        spread = (squared[items] @ others[2]).multiply(rated[items] @ others[1])
-        spread.data = _ratio(1, np.sqrt(spread.data))
-        pearson = (signed[items] @ others[0]).multiply(spread).tocoo()
+        scale = (squared[items] @ others[2]).multiply(rated[items] @ others[1])
+        scale.data = _ratio(1, np.sqrt(scale.data))
+        pearson = (signed[items] @ others[0]).multiply(scale).tocoo()
         alike = (pearson.data > 1e-6) & (items[pearson.row] != pearson.col)
         row = pearson.row[alike]
         weights[items] = _ratio(*(np.bincount(row, v, len(items)) for v in (pearson.data[alike], None)))
@@ -101,10 +100,10 @@ def implicit_trust(data: Dataset, category: np.ndarray, truster: np.ndarray, tru
         own, other = own.multiply(other.sign()).tocoo(), other.multiply(own.sign()).tocoo()
         a, b = value[own.data - 1], value[other.data - 1]
         ab, aa, bb = (totals(own.row, own.col, weight[own.col] * v, len(links)) for v in (a * b, a * a, b * b))
-        spread = aa * bb if counts is None else counts[truster[links]] * counts[trustee[links]]
-        agreement[links] = _ratio(ab, np.sqrt(spread))
-    spread = np.sqrt(_ratio(np.bincount(data.user, value**2, data.user_slots), data.user_counts))
-    return _ratio(spread, spread.max())[trustee, None] * agreement.clip(0)
+        squares = aa * bb if counts is None else counts[truster[links]] * counts[trustee[links]]
+        agreement[links] = _ratio(ab, np.sqrt(squares))
+    deviation = np.sqrt(_ratio(np.bincount(data.user, value**2, data.user_slots), data.user_counts))
+    return _ratio(deviation, deviation.max())[trustee, None] * agreement.clip(0)
 
 
 def explicit_trust(weight: np.ndarray, trusted_by: np.ndarray, trusts: np.ndarray) -> np.ndarray:
@@ -119,7 +118,7 @@ def degrees(data: Dataset) -> np.ndarray:
 
 
 def strongest(
-    config: Settings, owner: np.ndarray, trustee: np.ndarray, strength: np.ndarray, users: int
+    config: Any, owner: np.ndarray, trustee: np.ndarray, strength: np.ndarray, users: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Trust.friends` and `Trust.strength` from links with their T̃."""
     best = strength.max(axis=1)
@@ -133,25 +132,27 @@ def strongest(
     return friends, table
 
 
-def _prepare(config: Settings, data: Dataset, earlier: Any) -> Trust:
-    category, size = categories(data) * config.implicit_trust, data.user_slots
+def of(config: Any, data: Dataset, *, implicit: bool) -> Trust:
+    """Each user's `friends` strongest links with T̃ of at least `trust_threshold`. TI is 0 unless `implicit`."""
+    category = categories(data) if implicit else np.zeros(data.item_slots, np.int32)
+    size = data.user_slots
     explicit = sparse.csr_array((size, size))
     if data.trust is not None and len(data.trust.weight):
         truster, trustee, weight = data.trust
         values = explicit_trust(weight / weight.max(), *degrees(data)[trustee].T) * (data.user_counts[trustee] > 0)
         explicit = sparse.csr_array((values, (truster, trustee)), explicit.shape)
     candidates = explicit
-    if config.implicit_trust:
+    if implicit:
         rated = rating_matrix(data, np.ones(len(data), np.float32))
         candidates = explicit + neighbours.similar_rows(rated, config.friends, 0)
     truster, trustee = candidates.nonzero()
     strength = (explicit[truster, trustee] if len(truster) else np.zeros(0))[:, None]
-    if config.implicit_trust:
+    if implicit:
         strength = strength + implicit_trust(data, category, truster, trustee)
     return Trust(*strongest(config, truster, trustee, strength / 2, size), category)
 
 
-def fold_in(config: Settings, params: Params, newcomers: Newcomers, has_rows: np.ndarray) -> dict[str, np.ndarray]:
+def fold_in(config: Any, params: Params, newcomers: Newcomers, has_rows: np.ndarray) -> dict[str, np.ndarray]:
     """The users' strongest links, by explicit trust alone."""
     users, links, known = newcomers.users, newcomers.links, params["users"]["degrees"].copy()
     for place, end in enumerate((links.trustee, links.truster)):
@@ -164,11 +165,9 @@ def fold_in(config: Settings, params: Params, newcomers: Newcomers, has_rows: np
 
 
 def none(data: Dataset) -> Trust:
+    """No links, and no room for any, so that nothing about friends is compiled."""
     return Trust(
         np.zeros((data.user_slots, 0), np.int32),
         np.zeros((data.user_slots, 0, 1), np.float32),
         np.zeros(data.item_slots, np.int32),
     )
-
-
-STAGE = Stage("trust", _prepare, reads=("friends", "implicit_trust", "trust_threshold"))

@@ -31,6 +31,11 @@ def _bucket(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, values)
 
 
+def count(data: Dataset) -> int:
+    """How many features `of` indexes."""
+    return len(BUCKET_NAMES) + len(item_features(data).names)
+
+
 def of(data: Dataset) -> Attributes:
     given, counts = item_features(data), data.item_counts
     means = np.bincount(data.item, data.labels, data.item_slots) / counts.clip(1)
