@@ -224,16 +224,18 @@ def init(key: Array, config: Any, sizes: Sizes) -> Params:
     keys = noise.split(key, 5)
     p, t = (0.1 * noise.normal(each, (sizes.users, config.rank)) for each in keys[:2])
     q, profile = (0.1 * noise.normal(each, (sizes.items, config.rank)) for each in keys[2:4])
-    net = _init_network(keys[4], config, sizes)
+    net = init_network(keys[4], config, sizes)
     if config.residual:
         return {"users": {"code": p}, "items": {"factors": q, "bias": jnp.zeros(sizes.items)}, "net": net}
     return {"users": {"user": p, "friend": t}, "items": {"item": q, "profile": profile}, "net": net}
 
 
-def _init_network(key: Array, config: Any, sizes: Sizes) -> Params:
+def init_network(key: Array, config: Any, sizes: Sizes) -> Params:
+    """`params["net"]`, nested as flax nests weights. The outputs of a residual network start at 0."""
     rank, width, hidden = config.rank, config.attention_width, config.hidden
     keys = iter(noise.split(key, 13 + len(hidden)))
-    net, output_gain = ({"gain": jnp.zeros(rank)}, 0.0) if config.residual else (Params(), 1.0)
+    net: Params = {"gain": jnp.zeros(rank)} if config.residual else {}
+    output_gain = 0.0 if config.residual else 1.0
     net["attributes"] = 0.1 * noise.normal(next(keys), (sizes.attributes, rank))
     for name in ("attribute_attention", "item_attention", "trust_attention"):
         if getattr(config, name):
@@ -282,7 +284,7 @@ def _explain(config: Any, params: Params, user: int, item: int) -> dict[str, tup
 
 
 _NETWORK = rescoring.Network(
-    init=_init_network,
+    init=init_network,
     score=score,
     parts=Parts(loss=loss, optimizer=optimizer),
     shares=("trust_share", "history_share", "tower_share"),

@@ -59,9 +59,8 @@ class Batch(NamedTuple):
 
     def rows(self, keep: Any) -> "Batch":
         """A minibatch: the examples at `keep`."""
-        whole = {"attributes": self.attributes, "category": self.category, "examples": self.examples}
-        each = self._replace(**dict.fromkeys(whole))
-        return jax.tree.map(lambda field: field[keep], each)._replace(**whole)
+        *own, attributes, category, examples = self
+        return self._make((*jax.tree.map(lambda field: field[keep], own), attributes, category, examples))
 
     def in_history(self) -> Array:
         """bool (b, c, h): the past items that each candidate may attend to, which are all but itself."""

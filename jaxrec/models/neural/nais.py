@@ -37,27 +37,24 @@ def init_network(key: Array, config: Any, sizes: Sizes) -> Params:
 
 def energy(net: Params, q: Array, past: Array) -> Array:
     """f (b, c, h), for q (b, c, d) and e in `past` (b, h, d)."""
-    return jax.nn.relu((q[:, :, None] * past[:, None]) @ net["kernel"] + net["offset"]) @ net["output"]
-
-
-def _similarity(config: Any, batch: Batch, q: Array, past: Array, energies: Array) -> Array:
-    """Σⱼ aᵢⱼ qᵢ·eⱼ (b, c). Each item of a capped history stands for several."""
-    in_history = batch.in_history()
-    scale = (batch.length[:, None] / in_history.sum(axis=-1).clip(1)) ** (1 - config.smoothing)
-    return scale * jnp.sum(smoothed_softmax(energies, in_history, config.smoothing) * (q @ past.mT), axis=-1)
+    # W goes into the history's side first, which is twice as fast as forming q ⊙ e for each pair.
+    hidden = jnp.einsum("bcd,bhwd->bchw", q, past[:, :, None] * net["kernel"].T)
+    return jax.nn.relu(hidden + net["offset"]) @ net["output"]
 
 
 def score(params: Params, config: Any, batch: Batch) -> Array:
-    items, net = params["items"], params["net"]["params"]
-    bias = items["bias"][batch.candidates]
+    items, in_history, beta = params["items"], batch.in_history(), config.smoothing
+    target, source = ("factors", "encoder") if config.residual else ("profile", "item")
+    q, past, bias = items[target][batch.candidates], items[source][batch.history], items["bias"][batch.candidates]
+    weights = smoothed_softmax(energy(params["net"]["params"], q, past), in_history, beta)
+    # Each item of a capped history stands for several.
+    count = in_history.sum(axis=-1, keepdims=True).clip(1)
+    similarity = (batch.length[:, None, None] / count) ** (1 - beta) * (q @ past.mT)
     if not config.residual:
-        q, past = items["profile"][batch.candidates], items["item"][batch.history]
-        return bias + _similarity(config, batch, q, past, energy(net, q, past))
+        return bias + jnp.sum(weights * similarity, axis=-1)
     p = params["users"]["code"][batch.user] if batch.code is None else batch.code
-    q, past = items["factors"][batch.candidates], items["encoder"][batch.history]
-    energies = energy(net, q, past)
-    attended, even = (_similarity(config, batch, q, past, each) for each in (energies, jnp.zeros_like(energies)))
-    return bias + jnp.sum(p[:, None] * q, axis=-1) + rescoring.share(config, "attention_share") * (attended - even)
+    change = jnp.sum((weights - in_history * count**-beta) * similarity, axis=-1)
+    return bias + jnp.sum(p[:, None] * q, axis=-1) + rescoring.share(config, "attention_share") * change
 
 
 def loss(params: Params, config: Any, batch: Batch, key: Array) -> Array:

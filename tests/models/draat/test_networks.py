@@ -1,4 +1,4 @@
-"""Each network's forward pass against its formulas, written one user and one candidate at a time."""
+"""Each network's score and loss against its formulas, written one user and one candidate at a time."""
 
 import dataclasses
 import itertools
@@ -7,54 +7,38 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrec.models import draat
-from jaxrec.models.config import Settings
-from jaxrec.models.draat import rivals
-from jaxrec.models.draat.network import Batch, Draat, Items
-from jaxrec.models.draat.product_attention import product_energy
+from jaxrec.models import Sizes, draat
+from jaxrec.models.neural import conv_fm, examples, nais
+from jaxrec.models.neural.item_attributes import Attributes
 
-USERS, CANDIDATES, HISTORY, FRIENDS, RANK, FEATURES = 2, 3, 4, 3, 5, 7
-FIELDS = np.array([[1.0, 0], [0, 1], [0, 1]])
-SHARES = {
-    "trust_share": 0.5,
-    "history_share": 0.7,
-    "tower_share": 0.3,
-    "attention_share": 0.6,
-    "convolution_share": 0.4,
-}
+USERS, ITEMS, RANK, FEATURES = 5, 8, 5, 7
+SIZES, KEY = Sizes(USERS, ITEMS, FEATURES), jax.random.key(0)
+DRAAT = draat.Config(rank=RANK, hidden=(12, 8), attention_width=3, trust_threshold=0.3, reg=0.8, dropout=0.0)
+DRAAT = dataclasses.replace(DRAAT, trust_share=0.5, history_share=0.7, tower_share=0.3, network_reg=0.6)
+NAIS = nais.Config(rank=RANK, attention_width=3, attention_share=0.6, network_reg=0.6)
+CONV_FM = conv_fm.Config(rank=RANK, map_size="8", channels=6, convolution_share=0.4, network_reg=0.6, dropout=0.0)
 
 
 @pytest.fixture(scope="module")
 def batch():
+    """The first candidate has no link left. The second user's first has no history but itself. The last is padding."""
     rng = np.random.default_rng(0)
-
-    def items(count):
-        shape = (USERS, count, len(FIELDS))
-        return Items(rng.normal(size=(USERS, count, RANK)), rng.integers(FEATURES, size=shape), rng.random(shape))
-
-    trusted, in_history = rng.random((USERS, CANDIDATES, FRIENDS)) < 0.7, rng.random((USERS, CANDIDATES, HISTORY)) < 0.7
-    trusted[0, 0] = in_history[1, 0] = False
-    return Batch(
-        user=rng.normal(size=(USERS, RANK)),
-        length=np.array([4, 9]),
-        friends=rng.normal(size=(USERS, FRIENDS, RANK)),
-        trusted=trusted,
-        history=items(HISTORY),
-        in_history=in_history,
-        candidates=items(CANDIDATES),
-        profile=rng.normal(size=(USERS, CANDIDATES, RANK)),
-        bias=rng.normal(size=(USERS, CANDIDATES)),
-        fields=FIELDS,
+    strength = rng.random((3, 3, 3))
+    strength[0, :, 1] = 0.1
+    return draat.Batch(
+        user=np.array([0, 1, 2]),
+        history=np.array([[1, 2, 5, 7], [3, -1, -1, -1], [0, 1, 2, 3]]),
+        length=np.array([9, 1, 4]),
+        friends=np.array([[1, 3, 4], [0, 2, -1], [0, 1, 3]]),
+        strength=strength,
+        candidates=np.array([[0, 2, 4], [3, 6, 1], [4, 5, 6]]),
+        label=np.array([[True, True, False], [True, False, False], [True, False, False]]),
+        mask=np.array([True, True, False]),
+        code=None,
+        attributes=Attributes(rng.integers(FEATURES, size=(ITEMS, 3)), rng.random((ITEMS, 3)), np.eye(2)[[0, 1, 1]]),
+        category=1 + np.arange(ITEMS) % 2,
+        examples=10,
     )
-
-
-def check(network, formula, config, batch):
-    module, rng = network(Settings.of(config, "ranking"), FEATURES), np.random.default_rng(1)
-    shapes = jax.eval_shape(module.init, jax.random.key(0), batch, SHARES)
-    net = jax.tree.map(lambda leaf: rng.normal(0.1, 0.5, leaf.shape), shapes)
-    expected = [[formula(config, net["params"], batch, u, r) for r in range(CANDIDATES)] for u in range(USERS)]
-    assert len(np.unique(np.round(expected, 3))) == USERS * CANDIDATES
-    np.testing.assert_allclose(jax.jit(module.apply)(net, batch, SHARES)[0], expected, rtol=2e-4, atol=1e-4)
 
 
 def relu(values):
@@ -74,84 +58,110 @@ def softmax(energies, power):
     return np.exp(energies) / np.sum(np.exp(energies)) ** power
 
 
-def draat_formula(config, net, batch, u, r):
-    def attributes(items, n):
-        vectors = net["attributes"][items.index[u, n]] * items.value[u, n, :, None]
-        return np.array([items.vector[u, n], vectors[0], vectors[1] + vectors[2]])
+def past_of(batch, u, r):
+    return [j for j in batch.history[u] if j not in (-1, r)]
 
-    p, q, summaries = batch.user[u], batch.candidates.vector[u, r], []
-    for j in np.flatnonzero(batch.in_history[u, r]):
-        pairs = zip(attributes(batch.candidates, r), attributes(batch.history, j), strict=True)
+
+def friends_of(config, batch, u, r):
+    strong = batch.strength[u, :, batch.category[r]] >= config.trust_threshold
+    return batch.friends[u, strong & (batch.friends[u] >= 0)]
+
+
+def draat_formula(config, net, users, items, batch, u, r):
+    P, T = (users[name] for name in (("code", "code") if config.residual else ("user", "friend")))
+    Q, L = (items[name] for name in (("factors", "factors") if config.residual else ("item", "profile")))
+
+    def attributes(i):
+        vectors = net["attributes"][batch.attributes.index[i]] * batch.attributes.value[i, :, None]
+        return np.array([Q[i], vectors[0], vectors[1] + vectors[2]])
+
+    p, q, summaries = P[u], Q[r], []
+    for j in past_of(batch, u, r):
+        pairs = zip(attributes(r), attributes(j), strict=True)
         mu = softmax([energy(net["attribute_attention"], np.tanh, *pair) for pair in pairs], config.smoothing)
-        summaries.append(mu @ attributes(batch.history, j))
-    eta = softmax([energy(net["item_attention"], np.tanh, batch.profile[u, r], s) for s in summaries], config.smoothing)
-    recalled, friends = sum(w * s for w, s in zip(eta, summaries, strict=True)), batch.friends[u, batch.trusted[u, r]]
-    weights = softmax([SHARES["trust_share"] * energy(net["trust_attention"], relu, p, t) for t in friends], 1)
+        summaries.append(mu @ attributes(j))
+    eta = softmax([energy(net["item_attention"], np.tanh, L[r], s) for s in summaries], config.smoothing)
+    recalled, friends = sum(w * s for w, s in zip(eta, summaries, strict=True)), T[friends_of(config, batch, u, r)]
+    weights = softmax([config.trust_share * energy(net["trust_attention"], relu, p, t) for t in friends], 1)
     alpha, phi = 1 - config.trust_weight, 1 - config.history_weight
     user = alpha * p + (1 - alpha) * weights @ friends if len(friends) else p
     if config.residual:
-        item = q + (1 - phi) * SHARES["history_share"] * net["gain"] * recalled
+        item = q + (1 - phi) * config.history_share * net["gain"] * recalled
     else:
         item = phi * q + (1 - phi) * recalled
     values = np.append(user * item, relu(layer(net["of_user"], p) + layer(net["of_item"], q)))
     tower = layer(net["output"], relu(layer(net["layer_1"], relu(layer(net["layer_0"], values)))))[0]
-    return user @ item + batch.bias[u, r] + SHARES["tower_share"] * tower if config.residual else tower
+    return user @ item + items["bias"][r] + config.tower_share * tower if config.residual else tower
 
 
-def nais_formula(config, net, batch, u, r):
-    q, past, beta = batch.profile[u, r], batch.history.vector[u, batch.in_history[u, r]], config.smoothing
+def nais_formula(config, net, users, items, batch, u, r):
+    Q, E = (items[name] for name in (("factors", "encoder") if config.residual else ("profile", "item")))
+    q, past, beta = Q[r], E[past_of(batch, u, r)], config.smoothing
     weights = softmax([relu((q * e) @ net["kernel"] + net["offset"]) @ net["output"] for e in past], beta)
     scale = (batch.length[u] / max(len(past), 1)) ** (1 - beta)
     attended, even = (scale * w @ past @ q for w in (weights, softmax(np.zeros(len(past)), beta)))
-    residual = batch.user[u] @ q + SHARES["attention_share"] * (attended - even)
-    return batch.bias[u, r] + (residual if config.residual else attended)
+    residual = users["code"][u] @ q + config.attention_share * (attended - even)
+    return items["bias"][r] + (residual if config.residual else attended)
 
 
-def conv_fm_formula(config, net, batch, u, r):
-    p, (q, index, value) = batch.user[u], (each[u, r] for each in batch.candidates)
-    fields = [layer(net["user"], p), layer(net["item"], q), value @ net["attributes"][index]]
+def conv_fm_formula(config, net, users, items, batch, u, r):
+    p, q = (users["code"][u], items["factors"][r]) if config.residual else (users["user"][u], items["item"][r])
+    attributes = batch.attributes.value[r] @ net["attributes"][batch.attributes.index[r]]
+    fields = [layer(net["user"], p), layer(net["item"], q), attributes]
     maps = np.dstack([np.outer(a, b) for a, b in itertools.combinations(fields, 2)])
     for number in range(3):
         cells = range(0, len(maps), 2)
         maps = relu([[layer(net[f"layer_{number}"], maps[i : i + 2, j : j + 2].ravel()) for j in cells] for i in cells])
     score = layer(net["output"], maps[0, 0])[0]
-    return batch.bias[u, r] + (p @ q + SHARES["convolution_share"] * score if config.residual else score)
+    return items["bias"][r] + (p @ q + config.convolution_share * score if config.residual else score)
+
+
+def squares(tree):
+    return sum(np.sum(leaf**2) for leaf in jax.tree.leaves(tree))
 
 
 @pytest.mark.parametrize("residual", [True, False])
 @pytest.mark.parametrize(
-    "network, formula, config",
+    "module, formula, config, tuned",
     [
-        pytest.param(Draat, draat_formula, draat.Config(hidden=(12, 8), attention_width=3), id="draat"),
-        pytest.param(rivals.Nais, nais_formula, rivals.NaisConfig(attention_width=3), id="nais"),
-        pytest.param(rivals.ConvFm, conv_fm_formula, rivals.ConvConfig(map_size="8", channels=6), id="conv-fm"),
+        pytest.param(draat, draat_formula, DRAAT, ("user", "friend", "item", "profile"), id="draat"),
+        pytest.param(nais, nais_formula, NAIS, ("item", "profile"), id="nais"),
+        pytest.param(conv_fm, conv_fm_formula, CONV_FM, ("user", "item"), id="conv-fm"),
     ],
 )
-def test_the_forward_pass_follows_the_formulas(network, formula, config, residual, batch):
-    check(network, formula, dataclasses.replace(config, residual=residual), batch)
+def test_the_score_and_the_loss_follow_the_formulas(module, formula, config, tuned, residual, batch):
+    config, rng = dataclasses.replace(config, residual=residual), np.random.default_rng(1)
+    shapes = jax.eval_shape(lambda: module.init_network(KEY, config, SIZES))
+    net = jax.tree.map(lambda leaf: rng.normal(0.1, 0.5, leaf.shape), shapes)
+    users = {name: rng.normal(size=(USERS, RANK)) for name in ("code", "user", "friend")}
+    items = {name: rng.normal(size=(ITEMS, RANK)) for name in ("factors", "encoder", "item", "profile")}
+    params = {"users": users, "items": items | {"bias": rng.normal(size=ITEMS)}, "net": net}
+    score, loss = jax.jit(lambda p, b: (module.score(p, config, b), module.loss(p, config, b, KEY)))(params, batch)
+
+    given = config, net["params"], users, params["items"], batch
+    expected = np.array([[formula(*given, u, r) for r in batch.candidates[u]] for u in (0, 1)])
+    assert len(np.unique(expected.round(3))) == expected.size
+    np.testing.assert_allclose(score[:2], expected, rtol=2e-4, atol=1e-4)
+    if residual:
+        errors = batch.label[:2] * (np.log(np.exp(expected).sum(axis=1, keepdims=True)) - expected)
+        penalty = 0.6 * squares(net) + (0.8 * squares([users["code"], items["factors"]]) if module is draat else 0)
+    else:
+        errors = np.logaddexp(0, np.where(batch.label[:2], -expected, expected))
+        penalty = 0.6 * squares([net, [(users | items)[name] for name in tuned]])
+    np.testing.assert_allclose(loss, errors.sum() / 2 + penalty / 2 / batch.examples, rtol=2e-4)
 
 
 def test_a_new_residual_network_gives_the_cores_score(batch):
-    config = draat.Config(hidden=(12, 8), attention_width=3)
-    module = Draat(Settings.of(config, "ranking"), FEATURES)
-    scores = jax.jit(lambda key: module.init_with_output(key, batch, SHARES)[0][0])(jax.random.key(0))
-    count = batch.trusted.sum(axis=-1, keepdims=True)
-    mixed = 0.75 * batch.user[:, None] + 0.25 * batch.trusted @ batch.friends / count.clip(1)
-    user = np.where(count > 0, mixed, batch.user[:, None])
-    np.testing.assert_allclose(scores, np.sum(user * batch.candidates.vector, axis=-1) + batch.bias, atol=1e-5)
+    params = jax.jit(lambda: draat.init(KEY, DRAAT, SIZES))()
+    scores = jax.jit(lambda params, batch: draat.score(params, DRAAT, batch))(params, batch)
+    codes, factors = np.asarray(params["users"]["code"]), np.asarray(params["items"]["factors"])
+    for (u, place), r in np.ndenumerate(batch.candidates):
+        friends = friends_of(DRAAT, batch, u, r)
+        user = 0.75 * codes[u] + 0.25 * codes[friends].mean(axis=0) if len(friends) else codes[u]
+        np.testing.assert_allclose(scores[u, place], user @ factors[r], atol=1e-6)
 
 
-@pytest.mark.parametrize(("users", "width"), [(2, 6), (35, 41)], ids=["written out", "looped"])
-def test_the_written_gradient_of_product_attention_is_that_of_its_formula(users, width):
-    rng = np.random.default_rng(0)
-    given = [rng.normal(size=shape) for shape in ((users, 3, 5), (users, 4, 5), (5, width), (width,), (width,))]
-    weights = rng.normal(size=(users, 3, 4))
-
-    def formula(target, past, kernel, offset, output):
-        return jax.nn.relu((target[:, :, None] * past[:, None]) @ kernel + offset) @ output
-
-    def gradients(energy):
-        return jax.jit(jax.grad(lambda given: (weights * energy(*given)).sum()))(given)
-
-    for found, expected in zip(gradients(product_energy), gradients(formula), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+def test_a_long_table_is_charged_only_for_the_rows_read():
+    table, rows = np.arange(100.0)[:, None], np.array([3, 4, -1])
+    assert examples.squared_norm(table, rows) == 3**2 + 4**2
+    assert examples.squared_norm(table[:10], rows) == np.sum(np.arange(10) ** 2)

@@ -4,8 +4,7 @@ import pytest
 
 import jaxrec
 from jaxrec.models import draat
-from jaxrec.models.config import Settings
-from jaxrec.models.draat import trust
+from jaxrec.models.neural import combined_trust
 
 USERS, ITEMS = 9, 10
 KIND = np.arange(ITEMS) // 6
@@ -38,8 +37,8 @@ def test_combined_trust_follows_the_formulas_in_each_category(levels):
     rows = pd.DataFrame(np.argwhere(ratings > 0), columns=["user", "item"]).assign(rating=ratings[ratings > 0])
     items = pd.DataFrame({"item": range(ITEMS), "kind": np.take(["book", "film"], KIND)})
     data = jaxrec.load(rows, pd.DataFrame(np.argwhere(links), columns=["truster", "trustee"]), items)
-    config = draat.Config(implicit_trust=True, friends=USERS, trust_threshold=0.2)
-    found = trust.STAGE.prepare(Settings.of(config, "ranking"), data, {})
+    config = draat.Config(friends=USERS, trust_threshold=0.2)
+    found = combined_trust.of(config, data, implicit=True)
 
     assert found.category[:ITEMS].tolist() == (1 + KIND).tolist()
     for u in range(USERS):
