@@ -9,11 +9,11 @@ Shapes: b examples, c candidates r each, h history items j, n friends v, x attri
 
 Example:
     >>> from jaxrec.models import draat
-    >>> config = draat.Config(residual=False, rank=8)
+    >>> config, key = draat.Config(residual=False, rank=8, hidden=(8,)), jax.random.key(0)
     >>> sizes, batch = draat.prepare(config, jaxrec.datasets.demo(users=30, items=40, rows=300))
-    >>> params = jax.eval_shape(lambda: draat.init(jax.random.key(0), config, sizes))
-    >>> params["users"]["user"].shape, batch.candidates.shape[1]  # p; 8 positives and 32 negatives an example
-    ((64, 8), 40)
+    >>> scores = jax.jit(lambda batch: draat.score(draat.init(key, config, sizes), config, batch))
+    >>> jax.eval_shape(scores, batch.rows(np.arange(5))).shape  # 8 positives and 32 negatives an example
+    (5, 40)
 """
 
 import dataclasses

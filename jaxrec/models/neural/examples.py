@@ -168,9 +168,10 @@ def every_row(config: Any, params: Params, source: Source) -> Batch:
     place = nth[:, None] + counts[user, None] * np.arange(_POSITIVES)
     mask = place < length[user, None]
     own = source.rows.columns[mask * (source.rows.start[user, None] + place)]
-    batch = _with_negatives(config, params, jax.device_put(source), user, own, mask, jax.random.key(0))
-    is_positive = (batch.history[..., None] == batch.candidates[:, None, :_POSITIVES]).any(axis=-1)
-    return jax.device_put(batch._replace(history=jnp.where(is_positive, -1, batch.history)))
+    batch = jax.jit(lambda *given: _with_negatives(config, *given))(params, source, user, own, mask, jax.random.key(0))
+    history, positives = params["users"]["history"][user], np.where(mask, source.by_popularity[own], -1)
+    is_positive = (history[..., None] == positives[:, None]).any(axis=-1)
+    return batch._replace(history=jnp.asarray(np.where(is_positive, -1, history)))
 
 
 def softmax_errors(scores: Array, batch: Batch) -> Array:

@@ -85,9 +85,7 @@ def inputs_of(rows: Histories, width: int, min_count: int = 1, attributes: Any =
     """`attributes` is (index, value), whose vectors are added to each column's own."""
     counts = np.bincount(rows.columns[: rows.length.sum()], minlength=width)
     order, common = np.argsort(-counts, kind="stable").astype(np.int32), int(np.sum(counts >= min_count))
-    # A short table has room for every column, so that the fits with and without validation rows share compiled code.
-    length = width if width <= _CATALOGUE_IN_A_STEP else slots(common)
-    place = np.full(width, length - 1, np.int32)
+    place = np.full(width, slots(common) - 1, np.int32)
     place[order[:common]] = np.arange(common)
     return Inputs(
         rows=rows,
@@ -96,7 +94,7 @@ def inputs_of(rows: Histories, width: int, min_count: int = 1, attributes: Any =
         prior=np.log(np.float32(counts) + 0.1),
         by_popularity=order,
         place=place,
-        kept=np.float32(np.arange(length) < common),
+        kept=np.float32(np.arange(slots(common)) < common),
         attributes=attributes and (*attributes, np.zeros(slots(int(attributes[0].max(initial=0)) + 1), bool)),
         friends=np.zeros((len(rows.length), 0), np.int32) if friends is None else friends,
     )
