@@ -59,8 +59,8 @@ class Batch(NamedTuple):
 
     def rows(self, keep: Any) -> "Batch":
         """A minibatch: the examples at `keep`."""
-        *own, attributes, category, examples = self
-        return self._make((*jax.tree.map(lambda field: field[keep], own), attributes, category, examples))
+        own = {name: getattr(self, name) for name in self._fields[: self._fields.index("attributes")]}
+        return self._replace(**jax.tree.map(lambda field: field[keep], own))
 
     def in_history(self) -> Array:
         """bool (b, c, h): the past items that each candidate may attend to, which are all but itself."""
