@@ -9,20 +9,18 @@ import numpy as np
 import pytest
 
 import jaxrec
-from tests.models.every_model import fitted, usual_task
+from tests.models.every_model import fitted, models_where
 
-# The deciding metric on one split of `tiny`, by preset.
-# Other JAX versions and hardware round differently, and a stochastic
-# fit magnifies that, so the tolerance is about the spread between seeds.
+# RMSE on one split of `tiny`, by preset. Other JAX versions and hardware round differently, and a stochastic fit
+# magnifies that, so the tolerance is about the spread between seeds. DRAAT's presets lie within that of each other in
+# NDCG, so tests/models/draat records their losses instead.
 RECORDED = {
     "nn-mf-tr": {"default": 0.777, "paper": 1.596},
     "conf-smf": {"default": 0.788, "paper": 0.812},
-    "draat": {"default": 0.429, "paper": 0.415},
     "cdaecf": {"default": 0.745, "paper": 0.802},
     "cfm": {"default": 0.713, "paper": 0.744},
 }
 TOLERANCE = 0.02
-papers = pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in RECORDED])
 
 SCRIPT = """
 import sys, jaxrec, numpy
@@ -32,7 +30,7 @@ numpy.save(sys.argv[2], jaxrec.fit(sys.argv[1], train).predict(test).prediction)
 """
 
 
-@papers
+@models_where(among=[*RECORDED, "draat"])
 def test_another_process_gets_the_same_bits_and_another_seed_does_not(name, tiny_split, tmp_path):
     if jax.default_backend() != "cpu":
         pytest.skip("The order of sums varies on an accelerator")
@@ -43,12 +41,11 @@ def test_another_process_gets_the_same_bits_and_another_seed_does_not(name, tiny
     assert not np.array_equal(jaxrec.fit(name, train, seed=1).predict(test).prediction, here)
 
 
-@papers
+@models_where(among=RECORDED)
 def test_a_small_run_keeps_its_recorded_figure(name, tiny):
     train, test = jaxrec.split(tiny, task="click")  # the rows on which 0.1.0 gave these figures
-    metric = "ndcg@10" if usual_task(name) == "ranking" else "rmse"
     models = {preset: jaxrec.fit(name, train, preset=preset) for preset in RECORDED[name]}
-    found = {preset: jaxrec.evaluate(model, test)[metric] for preset, model in models.items()}
+    found = {preset: jaxrec.evaluate(model, test)["rmse"] for preset, model in models.items()}
     assert found == pytest.approx(RECORDED[name], abs=TOLERANCE)
 
 

@@ -48,7 +48,7 @@ def embed(split: Split) -> Job:
     from jaxrec.ops import noise, skipgram, walks
 
     @jax.jit
-    def one_round(graph: walks.Graph, state: skipgram.State, number: int) -> skipgram.State:
+    def one_round(graph: walks.Transitions, state: skipgram.State, number: int) -> skipgram.State:
         walk_key, order_key = noise.split(noise.fold(jax.random.key(0), number))
         paths = walks.walk(graph, walk_key, jax.numpy.arange(len(state.vectors)), _LENGTH)
         return skipgram.epoch(state, paths, order_key, window=_WINDOW)[0]

@@ -15,6 +15,7 @@ have a meaning:
 
 import dataclasses
 import statistics
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -159,6 +160,12 @@ class Stage:
     reads: tuple[str, ...] | None = None
     stops_early: bool = False
     threaded: bool = False
+
+
+def warn_unless_loss_is(config: Settings, *built_in: Any) -> None:
+    """For a fold-in that solves for the built-in loss, and so cannot follow a variant's."""
+    if config.parts.loss not in built_in:
+        warnings.warn("Fold-in fits these users to the built-in loss, not to the one swapped in.", stacklevel=3)
 
 
 def always(config: Settings) -> bool:

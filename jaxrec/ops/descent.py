@@ -35,15 +35,6 @@ def batches(examples: ArrayLike, batch_size: int) -> Array:
     return (jnp.asarray(examples) + batch_size - 1) // batch_size
 
 
-@jax.custom_vjp
-def penalised(vectors: Array, strength: ArrayLike) -> Array:
-    """`vectors`, whose gradient gains that of ½·strength·vectors², at no cost of a pass to sum the penalty itself."""
-    return vectors
-
-
-penalised.defvjp(lambda *given: (given[0], given), lambda given, gradient: (gradient + given[1] * given[0], None))
-
-
 def averaged(average: Any, weights: Any, epochs: ArrayLike, decay: ArrayLike) -> Any:
     """The running mean of the weights after `epochs` epochs, in which each older epoch counts `decay` times as much."""
     return optax.incremental_update(weights, average, (1 - decay) / (1 - decay ** jnp.asarray(epochs)))

@@ -26,7 +26,7 @@ from jaxrec.ops.search import partition_point
 from jaxrec.ops.spread import spread
 
 
-class Graph(NamedTuple):
+class Transitions(NamedTuple):
     """Each user's choices of a next step.
 
     Attributes:
@@ -44,7 +44,7 @@ class Graph(NamedTuple):
 
 def graph(
     rated: sparse.sparray, links: sparse.sparray | None = None, link_share: float = 0.0, team: Team = ALONE
-) -> Graph:
+) -> Transitions:
     """Lays out the choices, on the host.
 
     Args:
@@ -77,7 +77,7 @@ def graph(
     running = np.concatenate([[0], np.cumsum(_normalised(owner, chance[order], users))])
     cumulative = running[1:] - running[bounds[owner]]
     columns = (cumulative.astype(np.float32), spans[order], members.astype(np.int32))
-    return Graph(team.total(bounds).astype(np.int32), *(spread(team, column, spare=1) for column in columns))
+    return Transitions(team.total(bounds).astype(np.int32), *(spread(team, column, spare=1) for column in columns))
 
 
 def _normalised(owner: np.ndarray, weight: np.ndarray, users: int, team: Team = ALONE) -> np.ndarray:
@@ -86,7 +86,7 @@ def _normalised(owner: np.ndarray, weight: np.ndarray, users: int, team: Team = 
     return weight / np.where(total > 0, total, 1)[owner]
 
 
-def walk(graph: Graph, key: Array, starts: Array, length: int) -> Array:
+def walk(graph: Transitions, key: Array, starts: Array, length: int) -> Array:
     """One walk from each of `starts`, as int32 (starts, length). From a user with nowhere to go, all are −1."""
     widths = jnp.diff(graph.bounds)
 

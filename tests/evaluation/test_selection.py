@@ -85,7 +85,7 @@ def test_the_clock_stops_a_plan_that_overruns(tiny, monkeypatch):
 
 def test_the_clock_of_any_process_stops_the_plan(tiny, monkeypatch):
     team = Team(0, 2, swap=lambda sent: [sent[0], np.array([True])])
-    monkeypatch.setattr(selection.cluster, "team_of", lambda mesh: team)
+    monkeypatch.setattr(selection.processes, "team_of", lambda mesh: team)
     assert jaxrec.fit("auto", tiny, models="mean,bias", budget=1e6).describe()["bias"] == "not tried: the time ran out"
 
 

@@ -8,7 +8,6 @@ Predictive Analytics".
 
 import dataclasses
 import functools
-import warnings
 
 import flax.linen as nn
 import jax
@@ -18,7 +17,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models import cfm
 from jaxrec.models.cfm import Part
 from jaxrec.models.config import Range, Settings, Unimodal, bounded
-from jaxrec.models.contract import Model, Newcomers, Params, Parts, Query, always
+from jaxrec.models.contract import Model, Newcomers, Params, Parts, Query, always, warn_unless_loss_is
 from jaxrec.models.neural import machine_fold_in, machine_stage
 from jaxrec.models.neural.layers import scaled_normal
 
@@ -84,8 +83,7 @@ def score_items(config: Settings, params: Params, query: Query) -> Array:
 
 
 def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> Params:
-    if config.parts.loss not in (CFM.parts.loss, FM.parts.loss):
-        warnings.warn("Fold-in fits these users to the built-in loss, not to the one swapped in.", stacklevel=2)
+    warn_unless_loss_is(config, CFM.parts.loss, FM.parts.loss)
     return machine_fold_in.fold_in(config, head(config), params, newcomers)
 
 

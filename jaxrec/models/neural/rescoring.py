@@ -31,7 +31,6 @@ from jaxrec.ops.rows import spans
 
 _POOL = 8192
 _SCORES_AT_ONCE = 1 << 22
-_PAIRS_AT_ONCE = 256
 _USERS_IN_A_RESIDUAL_EPOCH = 2048  # the residuals have few weights, and need no more
 _SHARES = Unimodal((0.25, 0.05, 0.5, 1.0))
 _PUBLISHED = {
@@ -223,7 +222,7 @@ def _stages(network: Network, defaults: Config) -> Callable[[Settings], list[Sta
 
 
 def _rescore(network: Network, config: Settings, params: Params, user: Array, candidates: Array) -> Array:
-    most = max(1, _PAIRS_AT_ONCE * (1 if cores.on_cpu() else 256) // candidates.shape[1])
+    most = max(1, cores.suited().network_pairs // candidates.shape[1])
     together = math.gcd(len(user), 1 << most.bit_length() - 1)
     blocks = user.reshape(-1, together), candidates.reshape(-1, together, candidates.shape[1])
     scores = lax.map(lambda block: network.score(params, config, examples.for_users(params, *block)), blocks)

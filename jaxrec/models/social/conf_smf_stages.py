@@ -19,7 +19,7 @@ from jaxrec.models.common.biases import fit_biases
 from jaxrec.models.common.matrices import owner_means
 from jaxrec.models.conf_smf import Config
 from jaxrec.models.config import Range
-from jaxrec.models.contract import Newcomers, Params, Parts, Stage
+from jaxrec.models.contract import Newcomers, Params, Parts, Stage, warn_unless_loss_is
 from jaxrec.models.social import family, newcomers, sweeps
 from jaxrec.models.social.objective import Terms
 
@@ -84,6 +84,7 @@ def _friends_of(params: Params, arrivals: Newcomers) -> np.ndarray:
 
 
 def _fold_in(config: Any, params: Params, arrivals: Newcomers) -> dict[str, np.ndarray]:
+    warn_unless_loss_is(config, conf_smf.loss)
     weighing, owner = params["confidence"], arrivals.owner
     rating = conf_smf.positive(arrivals.rating, weighing["scale"])
     weight = np.asarray(config.parts.confidence(config, rating, owner_means(owner, rating))) / weighing["unit"]

@@ -13,7 +13,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models import nn_mf_tr
 from jaxrec.models.common import factors, paired
 from jaxrec.models.config import Range
-from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Sizes, Stage, always
+from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Sizes, Stage, always, warn_unless_loss_is
 from jaxrec.models.social.newcomers import totals
 from jaxrec.ops import laplacian, spread
 
@@ -140,6 +140,7 @@ def _stages(config: Any) -> tuple[Stage, ...]:
 
 
 def _fold_in(config: Any, params: Params, arrivals: Newcomers) -> dict[str, np.ndarray]:
+    warn_unless_loss_is(config, nn_mf_tr.loss)
     offset = 0.0
     if "z" in (users := params["users"]):
         (truster, trusted, _), (trustee, trusting, _) = (
