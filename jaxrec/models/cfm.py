@@ -14,9 +14,9 @@ Example:
     >>> from jaxrec.models import cfm
     >>> config, key = cfm.Config(rank=8), jax.random.key(0)
     >>> sizes, batch = cfm.prepare(config, jaxrec.datasets.demo(users=100, items=90, rows=2400))
-    >>> grads = jax.jit(jax.grad(lambda params: cfm.loss(params, config, batch, key)))(cfm.init(key, config, sizes))
-    >>> grads["net"]["head"]["params"]["w"].shape
-    (4, 8)
+    >>> first_loss = jax.jit(lambda key: cfm.loss(cfm.init(key, config, sizes), config, batch, key))
+    >>> round(float(first_loss(key)), 1)  # half the variance of standardised ratings
+    0.5
 """
 
 import dataclasses
