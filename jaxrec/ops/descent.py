@@ -35,13 +35,8 @@ def batches(examples: ArrayLike, batch_size: int) -> Array:
     return (jnp.asarray(examples) + batch_size - 1) // batch_size
 
 
-def averaged(average: Any, weights: Any, epochs: ArrayLike, decay: ArrayLike) -> Any:
-    """The running mean of the weights after `epochs` epochs, in which each older epoch counts `decay` times as much."""
-    return optax.incremental_update(weights, average, (1 - decay) / (1 - decay ** jnp.asarray(epochs)))
-
-
 class Averaging(NamedTuple):
-    """A `State`, with the `averaged` weights of its epochs."""
+    """A `State`, with the running mean of its weights after each epoch."""
 
     latest: State
     average: Any
@@ -52,7 +47,9 @@ class Averaging(NamedTuple):
         return cls(state, state.weights, jnp.zeros(()))
 
     def after(self, latest: State, decay: ArrayLike) -> "Averaging":
-        return Averaging(latest, averaged(self.average, latest.weights, self.epochs + 1, decay), self.epochs + 1)
+        """With one more epoch. Each older epoch counts `decay` times as much as the next."""
+        share = (1 - decay) / (1 - decay ** (self.epochs + 1))
+        return Averaging(latest, optax.incremental_update(latest.weights, self.average, share), self.epochs + 1)
 
 
 def minimise(

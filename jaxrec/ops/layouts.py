@@ -7,7 +7,7 @@ from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.ops import walks
-from jaxrec.ops.rows import Rows, group_both, order_by
+from jaxrec.ops.rows import Rows, cut, group_both, order_by
 from jaxrec.ops.spread import spread
 
 
@@ -40,18 +40,14 @@ def in_pieces(data: Dataset, width: int, linked: np.ndarray, **columns: np.ndarr
     """
     regroup = data.team.regrouper(data.user, data.user_slots)
     order = order_by(user := regroup(data.user))
-    user = user[order]
-    place = (np.arange(len(user)) - np.searchsorted(user, user)) % width
-    piece = np.cumsum(place == 0) - 1
-    owner = np.append(user[place == 0], np.flatnonzero(linked & (data.user_counts == 0))[once(data)])
+    without_rows = np.flatnonzero(linked & (data.user_counts == 0))[once(data)]
+    row = cut(order, user[order], width, lambda pieces: pieces + len(without_rows))
+    owner = np.append(user[row[row[:, 0] >= 0, 0]], without_rows)
     counts = np.maximum(-(-data.user_counts // width), linked)
 
-    def cut(values: np.ndarray) -> np.ndarray:
-        pieces = np.zeros((len(owner), width), np.int32 if values.dtype.kind == "i" else np.float32)
-        pieces[piece, place] = values
-        return pieces
+    def laid(values: np.ndarray) -> np.ndarray:
+        return np.pad(regroup(values), (0, 1))[row].astype(np.int32 if values.dtype.kind == "i" else np.float32)
 
-    fields = {name: cut(regroup(values)[order]) for name, values in columns.items()}
-    fields["mask"] = cut(np.ones(len(user)))
+    fields = {name: laid(values) for name, values in columns.items()} | {"mask": (row >= 0).astype(np.float32)}
     fields |= {"user": owner.astype(np.int32), "share": (1 / counts[owner]).astype(np.float32)}
     return {name: spread(data.team, field) for name, field in fields.items()} | {"count": np.int32(counts.sum())}

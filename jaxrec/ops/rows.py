@@ -73,6 +73,19 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return positions
 
 
+def cut(values: np.ndarray, owner: np.ndarray, width: int, height: Callable[[int], int]) -> np.ndarray:
+    """int32 `values` in rows of `width`, padded with −1. A new row starts wherever `owner` changes.
+
+    `height` goes from the number of rows that this takes to the number wanted.
+    """
+    position = np.arange(len(values))
+    opens = np.diff(owner, prepend=owner[:1] - 1) != 0
+    column = (position - np.maximum.accumulate(np.where(opens, position, 0))) % width
+    rows = np.full((height(int(np.sum(column == 0))), width), -1, np.int32)
+    rows[np.cumsum(column == 0) - 1, column] = values
+    return rows
+
+
 def _widths(lengths: np.ndarray, entries: int) -> np.ndarray:
     """More widths mean less padding but a longer compile, which only larger data repays. `lengths` is sorted."""
     if entries < _TINY:

@@ -30,6 +30,7 @@ from jax.typing import ArrayLike
 
 from jaxrec.data.dataset import round_up
 from jaxrec.ops import noise
+from jaxrec.ops.rows import cut
 
 
 class State(NamedTuple):
@@ -47,12 +48,7 @@ def pack(tokens: np.ndarray, document: np.ndarray, length: int = 20) -> np.ndarr
         tokens: every document's tokens, one after another.
         document: for each token, a number that changes where a new document starts.
     """
-    position = np.arange(len(tokens))
-    opens = np.diff(document, prepend=document[:1] - 1) != 0
-    column = (position - np.maximum.accumulate(np.where(opens, position, 0))) % length
-    rows = np.full((round_up(int(np.sum(column == 0))), length), -1, np.int32)
-    rows[np.cumsum(column == 0) - 1, column] = tokens
-    return rows
+    return cut(tokens, document, length, round_up)
 
 
 def init(key: Array, vocabulary: int, dimension: int) -> State:

@@ -67,11 +67,3 @@ def spread(team: Team, rows: np.ndarray, spare: int = 0) -> Any:
 def column(data: Dataset, values: np.ndarray) -> Any:
     """One value for each row of `data`, as an array that a step reads by an array of indices."""
     return spread(data.team, values)
-
-
-def pieces(team: Team, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where owner n has `counts[n]` pieces: the owner of each in this process's share, and its number among theirs."""
-    ends, own = np.cumsum(counts), team.span(int(counts.sum()))
-    place = np.arange(own.start, own.stop)
-    owner = np.searchsorted(ends, place, side="right")
-    return owner.astype(np.int32), (place - (ends - counts)[owner]).astype(np.int32)

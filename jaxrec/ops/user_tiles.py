@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxrec.data.dataset import Dataset, round_up
 from jaxrec.ops import noise
-from jaxrec.ops.rows import order_by
+from jaxrec.ops.rows import cut, order_by
 from jaxrec.ops.sharding import by_batch
 
 _TILES_AT_ONCE = 512
@@ -24,20 +24,12 @@ def lay_out(data: Dataset, *columns: np.ndarray) -> tuple[np.ndarray, ...]:
 
     A user's entries are in random order, so that any of their tiles is a fair sample of their row.
     """
-    counts = data.user_counts
-    width = 8 if len(data) < 48 * np.count_nonzero(counts) else 16
-    tiles, shuffle = -(-counts // width), np.random.RandomState(0).permutation(len(data))
-    order, length = shuffle[order_by(data.user[shuffle])], round_up(int(tiles.sum()) + 1)
-    padding = tiles * width - counts
-    place = np.arange(len(data)) + (np.cumsum(padding) - padding)[data.user[order]]
-
-    def tiled(column: np.ndarray) -> np.ndarray:
-        table = np.zeros(length * width, column.dtype)
-        table[place] = column[order]
-        return table.reshape(length, width)
-
-    tiles[-1] += length - tiles.sum()  # the empty tiles go to the unknown user
-    return np.repeat(np.arange(len(counts), dtype=np.int32), tiles), *map(tiled, columns)
+    width = 8 if len(data) < 48 * np.count_nonzero(data.user_counts) else 16
+    shuffle = np.random.RandomState(0).permutation(len(data))
+    order = shuffle[order_by(data.user[shuffle])]
+    row = cut(order, data.user[order], width, lambda tiles: round_up(tiles + 1))
+    user = np.where(row[:, 0] >= 0, data.user[row[:, 0]], data.user_slots - 1)  # empty tiles go to the unknown user
+    return user, *(np.pad(column, (0, 1))[row] for column in columns)
 
 
 def sum_by_user(user: Array, values: Array) -> Array:
