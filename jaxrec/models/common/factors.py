@@ -1,4 +1,4 @@
-"""What the factor models share: standardised ratings, biases, the score μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ), and fold-in.
+"""What the factor models share: standardised ratings, biases, and the score μ + σ·(bᵤ + bᵢ + pᵤ·qᵢ).
 
 Ratings are standardised by their mean μ and deviation σ, so that a penalty means the same on any rating scale.
 A side's row here is (k + 1,): its factors, then its bias.
@@ -18,7 +18,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models.common.biases import Biases, fit_biases
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params, Query
-from jaxrec.ops import layouts, noise
+from jaxrec.ops import layouts
 from jaxrec.ops.rows import Rows
 from jaxrec.ops.solve import ridge
 
@@ -63,12 +63,12 @@ def mean_and_scale(data: Dataset) -> tuple[np.float32, np.float32]:
     return np.float32(mean), np.float32(data.mean((data.labels - mean) ** 2) ** 0.5 or 1)
 
 
-def start(data: Dataset, *, biases: bool, standardise: bool) -> Start:
-    """With `biases`, those that fit the ratings alone. Without, zeros and a penalty that keeps them so."""
+def start(data: Dataset, *, biases: bool = True, standardise: bool = True, penalties: Any = None) -> Start:
+    """With `biases`, those of `fit_biases` under `penalties`. Without, zeros and a penalty that keeps them so."""
     mean, scale = mean_and_scale(data) if standardise else (np.float32(0), np.float32(1))
     values = (data.labels - mean) / scale
     if biases:
-        found = fit_biases(data, values)
+        found = fit_biases(data, values, penalties)
         return Start(mean + scale * found.centre, scale, np.float32(0), found)
     users, items = (np.zeros(slots, np.float32) for slots in (data.user_slots, data.item_slots))
     pinned = Biases(np.float32(0), users, items, np.full(2, PINNED, np.float32))
@@ -100,13 +100,7 @@ def bias_penalties(config: Any, data: Dataset) -> np.ndarray:
     # A multiplicative hash, since every n-th row of a sorted file would sample each user unevenly.
     count = min(data.size, _ROWS_FOR_BIAS_PENALTIES)
     sample = data.picked(np.sort(np.arange(count) * 2_654_435_761 % data.size)).compact()
-    mean, scale = mean_and_scale(sample)
-    return fit_biases(sample, (sample.labels - mean) / scale).penalties
-
-
-def random_table(key: Array, counts: Array, rank: int, size: float = 0.1) -> Array:
-    """Small random factors and a zero bias for each row with data; zeros for the rest."""
-    return jnp.pad(size * noise.normal(key, (len(counts), rank)) * (counts[:, None] > 0), ((0, 0), (0, 1)))
+    return start(sample).biases.penalties
 
 
 def penalties(config: Settings, bias_penalty: Any, xp: Any = jnp) -> dict[str, Any]:
@@ -122,21 +116,39 @@ def row_penalties(config: Settings, counts: Any, bias_penalty: Any, xp: Any = jn
     return terms["penalty"] + terms["per_entry"] * counts[:, None]
 
 
+def tie_shares(rank: int, bias_tie: float) -> np.ndarray:
+    """(k + 1,): a tie's strength on each factor, and on the bias."""
+    return np.append(np.ones(rank), bias_tie).astype(np.float32)
+
+
 def units(source: Ratings | Start, bias_penalties: Any) -> Params:
     """What `params` holds besides the two sides."""
     return {"mean": source.mean, "scale": source.scale, "bias_penalty": bias_penalties[0]}
 
 
+def dot_pairs(config: Settings, params: Params, query: Query) -> Array:
+    """pᵤ·qᵢ, which is the whole score of a model with no biases."""
+    return jnp.sum(params["users"]["factors"][query.user] * params["items"]["factors"][query.item], axis=-1)
+
+
+def dot_vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
+    users = params["users"]["factors"]
+    return jnp.zeros(len(users)), users, params["items"]["factors"]
+
+
+def with_item_bias(users: Array, items: Params) -> tuple[Array, Array]:
+    """Two tables whose rows' products are pᵤ·qᵢ + bᵢ."""
+    return jnp.pad(users, ((0, 0), (0, 1)), constant_values=1), jnp.column_stack([items["factors"], items["bias"]])
+
+
 def score_pairs(config: Settings, params: Params, query: Query) -> Array:
-    users, items = params["users"], params["items"]
-    taste = jnp.sum(users["factors"][query.user] * items["factors"][query.item], axis=-1)
-    return params["mean"] + params["scale"] * (users["bias"][query.user] + items["bias"][query.item] + taste)
+    biases = params["users"]["bias"][query.user] + params["items"]["bias"][query.item]
+    return params["mean"] + params["scale"] * (biases + dot_pairs(config, params, query))
 
 
 def vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
-    users, items, scale = params["users"], params["items"], params["scale"]
-    left = scale * jnp.pad(users["factors"], ((0, 0), (0, 1)), constant_values=1)
-    return params["mean"] + scale * users["bias"], left, jnp.column_stack([items["factors"], items["bias"]])
+    users, items = with_item_bias(params["users"]["factors"], params["items"])
+    return params["mean"] + params["scale"] * params["users"]["bias"], params["scale"] * users, items
 
 
 def solve_on_host(
@@ -172,25 +184,3 @@ def solve_on_host(
 def residuals(params: Params, newcomers: Newcomers) -> np.ndarray:
     """Standardised ratings less their items' biases."""
     return (newcomers.rating - params["mean"]) / params["scale"] - params["items"]["bias"][newcomers.rows.item]
-
-
-def item_design(params: Params, item: np.ndarray) -> np.ndarray:
-    """What a user's factors and bias multiply, for each of `item`."""
-    return np.column_stack([params["items"]["factors"][item], np.ones(len(item), np.float32)])
-
-
-def fold_in(
-    config: Settings,
-    params: Params,
-    newcomers: Newcomers,
-    centres: Any = 0.0,
-    solver: Callable[[ridge.Problem], Any] = ridge.primal,
-) -> dict[str, np.ndarray]:
-    """The users' own step of training, against the fitted items. Factors shrink towards `centres`, (users, k)."""
-    counts = np.bincount(newcomers.owner, minlength=len(newcomers.users))
-    penalty = row_penalties(config, counts, params["bias_penalty"], np)
-    prior = np.full(penalty.shape, params["users"]["bias"][-1])
-    prior[:, :-1] = centres
-    terms = item_design(params, newcomers.rows.item), residuals(params, newcomers), penalty, prior
-    solved = solve_on_host(newcomers.owner, *terms, solver=solver)
-    return {"factors": solved[:, :-1], "bias": solved[:, -1]}

@@ -35,13 +35,9 @@ def pack_penalty(config: Any, side: int, penalty: Array) -> Array:
     return pack(config, side, penalty[..., :-1], penalty[..., -1], factors.PINNED, factors.PINNED)
 
 
-def blank_table(config: Any, side: int, counts: Array) -> Array:
-    return pack(config, side, 0.0, jnp.zeros(len(counts)))
-
-
 def random_table(config: Any, side: int, counts: Array, key: Array) -> Array:
     """Small random factors for each row with data. Drawing whole rows is ten times as fast as padding."""
-    table = blank_table(config, side, counts)
+    table = pack(config, side, 0.0, jnp.zeros(len(counts)))
     drawn = _HALF_WIDTH * (2 * noise.uniform(key, table.shape) - 1) * (counts[:, None] > 0)
     return jnp.where(jnp.arange(table.shape[1]) < config.rank, drawn, table)
 

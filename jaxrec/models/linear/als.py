@@ -10,10 +10,11 @@ An unknown user or item has zero factors and the mean bias.
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models.common import factors, paired
+from jaxrec.models.common import factors, newcomers, paired
 from jaxrec.models.common.paired import ITEMS, USERS
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Params, Stage, always
@@ -41,8 +42,8 @@ def _prepare(config: Settings, data: Dataset, earlier: Any) -> Inputs:
 
 
 def _init(config: Settings, inputs: Inputs, key: Array) -> Tables:
-    users, items = inputs.ratings.by_user.counts, inputs.ratings.by_item.counts
-    return paired.blank_table(config, USERS, users), paired.random_table(config, ITEMS, items, key)
+    users = paired.pack(config, USERS, 0.0, jnp.zeros_like(inputs.ratings.by_user.counts))
+    return users, paired.random_table(config, ITEMS, inputs.ratings.by_item.counts, key)
 
 
 def _step(config: Settings, inputs: Inputs, tables: Tables, key: Array) -> tuple[Tables, Info]:
@@ -63,7 +64,7 @@ ALS = Model(
     stages=(Stage("factors", _prepare, _init, _step, _export, threaded=True),),
     score_pairs=factors.score_pairs,
     vectors=factors.vectors,
-    fold_in=factors.fold_in,
+    fold_in=newcomers.solve,
     shares_rows=always,
     space={
         "reg": Range(2.0, 60.0, log=True),

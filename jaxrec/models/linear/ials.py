@@ -20,8 +20,8 @@ from scipy import sparse
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.common import factors
 from jaxrec.models.config import Range, Settings, Unimodal, bounded
-from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage, always
-from jaxrec.ops import layouts
+from jaxrec.models.contract import Info, Model, Newcomers, Params, Stage, always
+from jaxrec.ops import layouts, noise
 from jaxrec.ops.linalg import to_eigenbasis
 from jaxrec.ops.rows import Rows
 from jaxrec.ops.solve import solve_rows
@@ -49,7 +49,8 @@ def _prepare(config: Settings, data: Dataset, earlier: Any) -> tuple[Rows, Rows]
 
 def _init(config: Settings, sides: tuple[Rows, Rows], key: Array) -> Tables:
     users, items = (side.counts for side in sides)
-    return jnp.zeros((len(users), config.rank)), factors.random_table(key, items, config.rank)[:, :-1]
+    drawn = 0.1 * noise.normal(key, (len(items), config.rank)) * (items[:, None] > 0)
+    return jnp.zeros((len(users), config.rank)), drawn
 
 
 def _target(config: Settings) -> Any:
@@ -93,15 +94,6 @@ def _add_friends(config: Settings, data: Dataset, earlier: Any) -> Params:
     return earlier["factors"] | {"users": {"factors": blended, "own": own}}
 
 
-def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
-    return jnp.sum(params["users"]["factors"][query.user] * params["items"]["factors"][query.item], axis=-1)
-
-
-def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
-    users = params["users"]["factors"]
-    return jnp.zeros(len(users)), users, params["items"]["factors"]
-
-
 def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
     owner, design = newcomers.owner, params["items"]["factors"][newcomers.rows.item]
     penalty = params["penalty"] + config.reg_per_rating * np.bincount(owner, minlength=len(newcomers.users))[:, None]
@@ -126,8 +118,8 @@ IALS = Model(
     config=Config(),
     tasks=("ranking",),
     stages=lambda config: (_FACTORS, _FRIENDS) if config.trust_weight else (_FACTORS,),
-    score_pairs=_score_pairs,
-    vectors=_vectors,
+    score_pairs=factors.dot_pairs,
+    vectors=factors.dot_vectors,
     fold_in=_fold_in,
     uses=("trust",),
     shares_rows=always,

@@ -20,6 +20,7 @@ from jax import Array
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.models.common import factors
 from jaxrec.models.common.matrices import rating_matrix
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Refit, Stage
@@ -42,19 +43,12 @@ def _neighbour_counts(config: Settings, counts: np.ndarray) -> np.ndarray:
     return np.minimum(config.neighbours, _NEIGHBOURS_FOR_A_RATING * counts)
 
 
-def _less_item_bias(params: Params, item: np.ndarray, rating: np.ndarray) -> np.ndarray:
-    return (rating - params["mean"]) / params["scale"] - params["items"]["bias"][item]
-
-
 def _fit(of_items: bool, config: Settings, data: Dataset, earlier: Any) -> Params:
-    if config.task == "ranking":
-        users, items = np.zeros(data.user_slots, np.float32), np.zeros(data.item_slots, np.float32)
-        params: Params = {"mean": np.float32(0), "scale": np.float32(1), "bias_penalty": np.float32(1)}
-        params |= {"users": {"bias": users}, "items": {"bias": items}}
-        values = np.ones(len(data))
-    else:
-        params = trivial.bias_params(data)
-        values = _less_item_bias(params, data.item, data.labels) - params["users"]["bias"][data.user]
+    rates, values = config.task != "ranking", np.ones(len(data))
+    params = trivial.bias_params(data, biases=rates, standardise=rates)
+    if rates:
+        standardised = (data.labels - params["mean"]) / params["scale"]
+        values = standardised - params["items"]["bias"][data.item] - params["users"]["bias"][data.user]
     rated = rating_matrix(data, values.astype(np.float32))
     if of_items:
         cosines = neighbours.similar_rows(rated.T.tocsr(), _neighbour_counts(config, data.item_counts), config.shrink)
@@ -108,9 +102,8 @@ def _fold_in(of_items: bool, config: Settings, params: Params, newcomers: Newcom
     owner, item, users = newcomers.owner, newcomers.rows.item, newcomers.users
     bias, values, counts = np.zeros(len(users)), np.ones(len(owner)), np.bincount(owner, minlength=len(users))
     if config.task != "ranking":
-        values = _less_item_bias(params, item, newcomers.rating)
-        bias = np.bincount(owner, values, len(users)) / (counts + params["bias_penalty"])
-        values = values - bias[owner]
+        bias = trivial.fold_in_bias(config, params, newcomers)["bias"]
+        values = factors.residuals(params, newcomers) - bias[owner]
     left = sparse.csr_array((np.float32(values), (owner, item)), shape=(len(users), len(params["items"]["bias"])))
     if not of_items:
         known, norms, wanted = _right_on_host(params), params["right"]["norms"], _neighbour_counts(config, counts)

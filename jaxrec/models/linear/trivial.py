@@ -9,7 +9,6 @@ from jax import Array
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.common import factors
-from jaxrec.models.common.biases import fit_biases
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage, always
 
@@ -26,17 +25,20 @@ class BiasConfig:
     reg: float | None = bounded(None, low=1e-6)
 
 
-def bias_params(data: Dataset, reg: float | None = None) -> Params:
-    mean, scale = factors.mean_and_scale(data)
-    fit = fit_biases(data, (data.labels - mean) / scale, None if reg is None else (reg, reg))
-    sides = {"users": {"bias": fit.users}, "items": {"bias": fit.items}}
-    return {"mean": mean + scale * fit.centre, "scale": scale, "bias_penalty": fit.penalties[0], **sides}
+def bias_params(data: Dataset, **options: Any) -> Params:
+    """Those of the model `bias`. `options` are for `factors.start`."""
+    start = factors.start(data, **options)
+    sides = {"users": {"bias": start.biases.users}, "items": {"bias": start.biases.items}}
+    return factors.units(start, start.biases.penalties) | sides
+
+
+def _fit_bias(config: Settings, data: Dataset, earlier: Any) -> Params:
+    return bias_params(data, penalties=None if config.reg is None else (config.reg, config.reg))
 
 
 def _score_bias(config: Settings, params: Params, query: Query) -> Array:
-    return params["mean"] + params["scale"] * (
-        params["users"]["bias"][query.user] + params["items"]["bias"][query.item]
-    )
+    biases = params["users"]["bias"][query.user] + params["items"]["bias"][query.item]
+    return params["mean"] + params["scale"] * biases
 
 
 def fold_in_bias(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
@@ -88,7 +90,7 @@ BIAS = Model(
     summary="The mean plus a shrunken bias for the user and one for the item",
     config=BiasConfig(),
     tasks=("rating", "click"),
-    stages=(Stage("biases", lambda config, data, earlier: bias_params(data, config.reg)),),
+    stages=(Stage("biases", _fit_bias),),
     score_pairs=_score_bias,
     fold_in=fold_in_bias,
     shares_rows=always,

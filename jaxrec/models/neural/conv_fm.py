@@ -12,13 +12,12 @@ from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxrec.models.config import bounded
 from jaxrec.models.contract import Params, Parts, Sizes
 from jaxrec.models.neural import rescoring
-from jaxrec.models.neural.examples import Batch, mean_loss, softmax_errors, squared_norm
+from jaxrec.models.neural.examples import Batch
 from jaxrec.models.neural.layers import dense
 from jaxrec.ops import noise
 
@@ -77,12 +76,8 @@ def score(params: Params, config: Any, batch: Batch, key: Array | None = None) -
 
 
 def loss(params: Params, config: Any, batch: Batch, key: Array) -> Array:
-    users, items, squares = params["users"], params["items"], optax.tree.norm(params["net"], squared=True)
-    if config.residual:
-        return mean_loss(batch, softmax_errors(score(params, config, batch, key), batch), config.network_reg * squares)
-    squares += squared_norm(users["user"], batch.user) + squared_norm(items["item"], batch.candidates)
-    errors = optax.sigmoid_binary_cross_entropy(score(params, config, batch, key), batch.label)
-    return mean_loss(batch, errors, config.network_reg * squares)
+    read = {("users", "user"): batch.user, ("items", "item"): batch.candidates}
+    return rescoring.loss_of(params, config, batch, score(params, config, batch, key), read)
 
 
 def _embeddings(earlier: Mapping[str, Any]) -> Params:

@@ -19,6 +19,7 @@ import optax
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.models.common import factors
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage, always
 from jaxrec.models.neural.layers import dense
@@ -171,13 +172,12 @@ def _export(config: Settings, inputs: Inputs, state: descent.State) -> Params:
 
 
 def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
-    users, items = params["users"]["factors"] * (config.sharpness if config.loss == "softmax" else 1), params["items"]
-    left = jnp.pad(users, ((0, 0), (0, 1)), constant_values=1)
-    return jnp.zeros(len(users)), left, jnp.column_stack([items["factors"], items["bias"]])
+    users = params["users"]["factors"] * (config.sharpness if config.loss == "softmax" else 1)
+    return jnp.zeros(len(users)), *factors.with_item_bias(users, params["items"])
 
 
 def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
-    cosine = jnp.sum(params["users"]["factors"][query.user] * params["items"]["factors"][query.item], axis=-1)
+    cosine = factors.dot_pairs(config, params, query)
     return cosine * (config.sharpness if config.loss == "softmax" else 1) + params["items"]["bias"][query.item]
 
 

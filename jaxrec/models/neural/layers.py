@@ -16,8 +16,8 @@ def scaled_normal(gain: float = 2.0) -> Callable[..., Array]:
     return lambda key, shape, dtype=None: noise.normal(key, shape) * (gain / math.prod(shape[:-1])) ** 0.5
 
 
-def dense(width: int, name: str, *, gain: float = 2.0, bias: bool = True) -> nn.Dense:
-    return nn.Dense(width, use_bias=bias, kernel_init=scaled_normal(gain), name=name)
+def dense(width: int, name: str, *, gain: float = 2.0) -> nn.Dense:
+    return nn.Dense(width, kernel_init=scaled_normal(gain), name=name)
 
 
 def init_linear(key: Array, inputs: int, outputs: int, *, gain: float = 2.0, bias: bool = True) -> dict[str, Array]:

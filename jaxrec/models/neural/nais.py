@@ -13,13 +13,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxrec.models.config import bounded
 from jaxrec.models.contract import Params, Parts, Sizes
 from jaxrec.models.neural import rescoring
-from jaxrec.models.neural.examples import Batch, mean_loss, softmax_errors, squared_norm
+from jaxrec.models.neural.examples import Batch
 from jaxrec.models.neural.layers import scaled_normal, smoothed_softmax
 
 
@@ -58,12 +57,8 @@ def score(params: Params, config: Any, batch: Batch) -> Array:
 
 
 def loss(params: Params, config: Any, batch: Batch, key: Array) -> Array:
-    items, squares = params["items"], optax.tree.norm(params["net"], squared=True)
-    if config.residual:
-        return mean_loss(batch, softmax_errors(score(params, config, batch), batch), config.network_reg * squares)
-    squares += squared_norm(items["item"], batch.history) + squared_norm(items["profile"], batch.candidates)
-    errors = optax.sigmoid_binary_cross_entropy(score(params, config, batch), batch.label)
-    return mean_loss(batch, errors, config.network_reg * squares)
+    read = {("items", "item"): batch.history, ("items", "profile"): batch.candidates}
+    return rescoring.loss_of(params, config, batch, score(params, config, batch), read)
 
 
 def _embeddings(earlier: Mapping[str, Any]) -> Params:

@@ -144,22 +144,29 @@ def _retrieve(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Pa
 
 
 class Inputs(NamedTuple):
-    """`fixed` params, the `embeddings` to fine-tune, and how many users an epoch visits."""
+    """`fixed` params, and the `embeddings` to fine-tune."""
 
     fixed: Params
     embeddings: Params
     source: examples.Source
-    in_an_epoch: Any
 
 
-def _prepare_published(network: Network, config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
-    source = examples.Source.of(data)
-    return Inputs(earlier["shortlists"], network.embeddings(earlier), source, source.count)
+def _prepare(network: Network, config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
+    tuned = {} if config.residual else network.embeddings(earlier)
+    return Inputs(earlier["shortlists"], tuned, examples.Source.of(data))
 
 
-def _prepare_residual(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
-    source = examples.Source.of(data)
-    return Inputs(earlier["shortlists"], {}, source, source.count.clip(max=_USERS_IN_A_RESIDUAL_EPOCH))
+def loss_of(params: Params, config: Any, batch: examples.Batch, scores: Array, read: Mapping[Any, Array]) -> Array:
+    """The loss of `nais` and `conv-fm`: a softmax with `residual`, or else cross-entropy, plus ½·network_reg·‖θ‖².
+
+    As published, θ takes in the embeddings too. `read` gives the rows that the batch reads of each (side, table).
+    """
+    squares = optax.tree.norm(params["net"], squared=True)
+    if config.residual:
+        return examples.mean_loss(batch, examples.softmax_errors(scores, batch), config.network_reg * squares)
+    squares += sum(examples.squared_norm(params[side][name], rows) for (side, name), rows in read.items())
+    errors = optax.sigmoid_binary_cross_entropy(scores, batch.label)
+    return examples.mean_loss(batch, errors, config.network_reg * squares)
 
 
 def optimizer(config: Any) -> optax.GradientTransformation:
@@ -172,10 +179,10 @@ def _init(network: Network, config: Settings, inputs: Inputs, key: Array) -> des
     return descent.init(config.parts.optimizer(config), inputs.embeddings | {"net": net})
 
 
-def _step(
-    make_batch: Callable[..., examples.Batch], config: Settings, inputs: Inputs, state: descent.State, key: Array
-) -> tuple[descent.State, Info]:
+def _step(config: Settings, inputs: Inputs, state: descent.State, key: Array) -> tuple[descent.State, Info]:
     source, (order_key, key) = inputs.source, noise.split(key)
+    make_batch = examples.against_guesses if config.residual else examples.against_negatives
+    users = source.count.clip(max=_USERS_IN_A_RESIDUAL_EPOCH) if config.residual else source.count
     size = min(config.batch_size, len(source.active))
 
     def draw(picks: Array, mask: Array, key: Array) -> examples.Batch:
@@ -187,9 +194,9 @@ def _step(
         return config.parts.loss(_joined(inputs.fixed, trained), config, batch, key) * batch.mask.mean()
 
     state, total = descent.minimise(
-        config.parts.optimizer(config), state, key, examples=inputs.in_an_epoch, batch_size=size, draw=draw, loss=loss
+        config.parts.optimizer(config), state, key, examples=users, batch_size=size, draw=draw, loss=loss
     )
-    return state, {"loss": total * size / inputs.in_an_epoch}
+    return state, {"loss": total * size / users}
 
 
 def _export(config: Settings, inputs: Inputs, state: descent.State) -> Params:
@@ -200,14 +207,10 @@ def _stages(network: Network, defaults: Config) -> Callable[[Settings], list[Sta
     trust, mixing = (_NO_TRUST, ()) if network.trust is None else (network.trust, ("trust_weight",))
     retrieve = Stage("shortlists", _retrieve, reads=("rescored", "attention_history", "residual", *mixing))
     reads = tuple(field.name for field in dataclasses.fields(defaults) if field.name not in network.shares)
-
-    def training(prepare: Callable[..., Inputs], make_batch: Callable[..., examples.Batch]) -> Stage:
-        init, step = functools.partial(_init, network), functools.partial(_step, make_batch)
-        return Stage("network", prepare, init, step, _export, reads=reads, stops_early=True)
-
-    fine_tune = training(functools.partial(_prepare_published, network), examples.against_negatives)
-    published = [trust, embeddings.USERS, *network.encoders, retrieve, fine_tune]
-    residual = [trust, embeddings.core(*mixing), retrieve, training(_prepare_residual, examples.against_guesses)]
+    prepare, init = functools.partial(_prepare, network), functools.partial(_init, network)
+    train = Stage("network", prepare, init, _step, _export, reads=reads, stops_early=True)
+    published = [trust, embeddings.USERS, *network.encoders, retrieve, train]
+    residual = [trust, embeddings.core(*mixing), retrieve, train]
 
     def stages(config: Settings) -> list[Stage]:
         if not config.rescored and config.parts != network.parts:

@@ -21,6 +21,7 @@ import optax
 from jax import Array
 
 from jaxrec.data.dataset import Dataset, slots
+from jaxrec.models.common import factors
 from jaxrec.models.config import Range, Settings, Unimodal, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Query, Stage
 from jaxrec.models.neural import combined_trust
@@ -256,9 +257,8 @@ def score_items(config: Settings, params: Params, query: Query) -> Array:
 
 
 def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
-    users, items = user_vectors(config, params["users"], slice(None)), params["items"]
-    left = jnp.pad(users, ((0, 0), (0, 1)), constant_values=1)
-    return jnp.zeros(len(users)), left, jnp.column_stack([items["factors"], items["bias"]])
+    users = user_vectors(config, params["users"], slice(None))
+    return jnp.zeros(len(users)), *factors.with_item_bias(users, params["items"])
 
 
 def fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:

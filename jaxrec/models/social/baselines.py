@@ -20,12 +20,12 @@ import numpy as np
 from scipy import sparse
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models.common import friends
+from jaxrec.models.common import friends, newcomers
 from jaxrec.models.common.matrices import trust_matrix
 from jaxrec.models.conf_smf import FactorConfig
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Newcomers, Params
-from jaxrec.models.social import family, newcomers
+from jaxrec.models.social import family
 from jaxrec.models.social.objective import Terms
 
 
@@ -161,14 +161,12 @@ MODELS = (
         name="svd",
         summary="Biased matrix factorisation, with the biases' penalties estimated from the data",
         config=FactorConfig(),
-        fold_in=newcomers.solve,
     ),
     family.model(
         _plain,
         name="pmf",
         summary="Probabilistic matrix factorisation: one Gaussian prior for every row",
         config=RankingConfig(reg=15.0, reg_per_rating=0.0, loss="squared"),
-        fold_in=newcomers.solve,
         space=_ANY_TASK_SPACE | {"reg_per_rating": (0.0,)},
         tasks=_RANKS["tasks"],
         task_defaults={"ranking": _RANKING | {"reg": 2.0, "learning_rate": 0.003}},
@@ -178,7 +176,6 @@ MODELS = (
         name="lfm",
         summary="The latent factor model, whose penalty grows with each rating",
         config=RankingConfig(reg=8.0, reg_per_rating=0.06),
-        fold_in=newcomers.solve,
         space=_ANY_TASK_SPACE,
         **_RANKS,
     ),

@@ -14,13 +14,13 @@ import numpy as np
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models import conf_smf
-from jaxrec.models.common import factors, friends
+from jaxrec.models.common import factors, friends, newcomers
 from jaxrec.models.common.biases import fit_biases
 from jaxrec.models.common.matrices import owner_means
 from jaxrec.models.conf_smf import Config
 from jaxrec.models.config import Range
 from jaxrec.models.contract import Newcomers, Params, Parts, Stage, warn_unless_loss_is
-from jaxrec.models.social import family, newcomers, sweeps
+from jaxrec.models.social import family, sweeps
 from jaxrec.models.social.objective import Terms
 
 _ROWS_AT_ONCE = 1 << 16
@@ -68,8 +68,8 @@ def _before(config: Any) -> tuple[Stage, ...]:
     return (friends.WALKS, friends.SEMANTIC_FRIENDS) if config.friends_by == "walks" else (friends.SIMILAR_RATERS,)
 
 
-def _after(config: Any) -> tuple[Stage, ...]:
-    return (_REFIT,) if _refits(config) else ()
+def _stages(config: Any) -> list[Stage]:
+    return [*_before(config), *family.stages(terms, config), *([_REFIT] if _refits(config) else [])]
 
 
 def _friends_of(params: Params, arrivals: Newcomers) -> np.ndarray:
@@ -121,11 +121,10 @@ _CONFIDENCE_SPACE = {"confidence": Range(0.05, 20.0, log=True)}
 def _variant(name: str, summary: str, config: Config, paper: dict[str, Any], **fields: Any) -> Any:
     return family.model(
         terms,
-        _before,
-        _after,
         name=name,
         summary=summary,
         config=config,
+        stages=_stages,
         presets={"paper": paper},
         fold_in=_fold_in,
         parts=Parts(loss=conf_smf.loss, optimizer=conf_smf.optimizer, confidence=conf_smf.confidence),

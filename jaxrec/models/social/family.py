@@ -1,18 +1,15 @@
 """From a config and its `Terms` to a model."""
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxrec.errors import UserError
 from jaxrec.models import conf_smf
-from jaxrec.models.common import factors
+from jaxrec.models.common import factors, newcomers
 from jaxrec.models.config import Range, Settings
 from jaxrec.models.contract import Model, Stage, always
 from jaxrec.models.social import objective, steps, sweeps
 from jaxrec.models.social.objective import FindTerms
-
-Stages = Callable[[Settings], Sequence[Stage]]
 
 # What Hao, Zhang and Cheng give for their model and its rivals. They give no rate, batch size or number of epochs.
 PAPER = {
@@ -29,26 +26,23 @@ PAPER = {
 SPACE = {"rank": (8, 16, 32), "reg": Range(2.0, 60.0, log=True), "reg_per_rating": Range(0.0, 0.12)}
 
 
-def _no_stages(config: Settings) -> Sequence[Stage]:
-    return ()
-
-
-def _stages(find_terms: FindTerms, before: Stages, after: Stages, config: Settings) -> list[Stage]:
+def stages(find_terms: FindTerms, config: Settings) -> list[Stage]:
     if config.solver == "ridge" and config.task == "ranking":
         raise UserError("The ranking task trains on sampled negatives. Set solver to adam or momentum.")
     # The ridge solves minimise the built-in loss and use no optimiser, so a variant of either takes gradient steps.
     swapped = config.parts.loss not in (None, conf_smf.loss) or config.parts.optimizer not in (None, conf_smf.optimizer)
     solver = sweeps.stage(find_terms) if config.solver == "ridge" and not swapped else steps.stage(find_terms)
-    return [*before(config), objective.START, solver, *after(config)]
+    return [objective.START, solver]
 
 
-def model(find_terms: FindTerms, before: Stages = _no_stages, after: Stages = _no_stages, **fields: Any) -> Model:
-    """`before` and `after` give the stages that run around the solver. `fields` are those of `Model`."""
+def model(find_terms: FindTerms, **fields: Any) -> Model:
+    """`fields` are those of `Model`, where they differ from the family's."""
     shared: dict[str, Any] = {
         "tasks": ("rating", "click"),
+        "stages": functools.partial(stages, find_terms),
         "score_pairs": factors.score_pairs,
         "vectors": factors.vectors,
+        "fold_in": newcomers.solve,
         "shares_rows": always,
     }
-    stages = functools.partial(_stages, find_terms, before, after)
-    return Model(stages=stages, space=SPACE | fields.pop("space", {}), **shared | fields)
+    return Model(space=SPACE | fields.pop("space", {}), **shared | fields)

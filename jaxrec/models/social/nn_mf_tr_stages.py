@@ -4,17 +4,16 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models import nn_mf_tr
-from jaxrec.models.common import factors, paired
+from jaxrec.models.common import factors, newcomers, paired
+from jaxrec.models.common.newcomers import totals
 from jaxrec.models.config import Range
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Sizes, Stage, always, warn_unless_loss_is
-from jaxrec.models.social.newcomers import totals
 from jaxrec.ops import laplacian, spread
 
 _PARTS = Parts(loss=nn_mf_tr.loss, optimizer=nn_mf_tr.optimizer)
@@ -70,17 +69,11 @@ def _first_params(config: Any, batch: nn_mf_tr.Batch, key: Array) -> Params:
     return nn_mf_tr.first_layer(nn_mf_tr.init(key, config, sizes), config, batch, key)
 
 
-@jax.jit
-def _training_error(config: Any, batch: nn_mf_tr.Batch, params: Params) -> Info:
-    user, item, target = batch.ratings.sample
-    predicted = nn_mf_tr.score(params, config, batch._replace(user=user, item=item))
-    return {"train_rmse": jnp.sqrt(jnp.mean((batch.ratings.mean + batch.ratings.scale * target - predicted) ** 2))}
-
-
 def _layer(config: Any, inputs: Inputs, state: tuple[Params, Any], key: Array) -> tuple[Any, Info]:
     """The state is the params, and whether the next layer is the first."""
     params = nn_mf_tr.step(state[0], config, inputs.batch, key, first=state[1])
-    return (params, np.False_), _training_error(config, inputs.batch, params)
+    tables = paired.to_tables(config, params, inputs.batch.offset)
+    return (params, np.False_), paired.training_error(inputs.batch.ratings, *tables)
 
 
 def _export(config: Any, inputs: Inputs, state: Any) -> Params:
@@ -141,14 +134,15 @@ def _stages(config: Any) -> tuple[Stage, ...]:
 
 def _fold_in(config: Any, params: Params, arrivals: Newcomers) -> dict[str, np.ndarray]:
     warn_unless_loss_is(config, nn_mf_tr.loss)
-    offset = 0.0
-    if "z" in (users := params["users"]):
+    users, offset = params["users"], np.zeros((len(arrivals.users), config.rank))
+    if "z" in users:
         (truster, trusted, _), (trustee, trusting, _) = (
             arrivals.links.touching(arrivals.users, outgoing=outgoing) for outgoing in (True, False)
         )
         sums = totals(arrivals, truster, users["z"][trusted]), totals(arrivals, trustee, users["w"][trusting])
         offset = nn_mf_tr.trust_offset(*sums, *(np.bincount(end, None, len(sums[0])) for end in (truster, trustee)))
-    rows = factors.fold_in(config, params, arrivals, offset if config.exact_step else 0.0, nn_mf_tr.solve_row)
+    centre = np.column_stack([offset * config.exact_step, np.full(len(offset), users["bias"][-1])])
+    rows = newcomers.solve(config, params, arrivals, centre=centre, solver=nn_mf_tr.solve_row)
     return rows if config.exact_step else rows | {"factors": rows["factors"] + offset}
 
 

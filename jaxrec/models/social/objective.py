@@ -8,7 +8,6 @@ With z the standardised rating and ẑ = bᵤ + bᵢ + pᵤ·qᵢ, it is half of
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -80,16 +79,16 @@ def rows_to_fit(data: Dataset, start: Start, terms: Terms) -> tuple[Dataset, np.
     return rows, np.append(weight, links.data[layouts.once(data)]).astype(np.float32)
 
 
-def tie_shares(rank: int, bias_tie: float) -> np.ndarray:
-    return np.append(np.ones(rank), bias_tie).astype(np.float32)
+def by_role(table: Any, items: int, users: int) -> Params:
+    """The rows that `with_links` put past the `items`: each user as trustee, then as truster."""
+    return {"as_trustee": table[items : items + users], "as_truster": table[items + users : items + 2 * users]}
 
 
 def to_params(start: Start, kept: Params | None, sides: Params) -> Params:
     """Past the items of the data, `sides["items"]` may have a vector for each column of `Terms.links`."""
     count, users, vectors = len(start.biases.items), sides["users"], sides["items"]["factors"]
     if len(vectors) > count:
-        trusted, trusting = jnp.split(vectors[count : count + 2 * len(users["bias"])], 2)
-        users = users | {"as_trustee": trusted, "as_truster": trusting}
+        users = users | by_role(vectors, count, len(users["bias"]))
     params = factors.units(start, start.biases.penalties) | (kept or {})
     items = {name: table[:count] for name, table in sides["items"].items()}
     return params | {"users": users | params.get("users", {}), "items": items}

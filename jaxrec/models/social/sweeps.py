@@ -69,7 +69,7 @@ def _times(matrix: Rows, table: Array) -> Array:
 def _ties(terms: Terms, rank: int) -> Ties | None:
     if terms.ties is None or not terms.ties.count_nonzero():
         return None
-    shares = objective.tie_shares(rank, terms.bias_tie)
+    shares = factors.tie_shares(rank, terms.bias_tie)
     if not terms.averaged:
         matrix = laplacian(terms.ties).tocoo()
         rows = group_rows(matrix.row, matrix.col, matrix.shape[0], matrix.data)
@@ -177,8 +177,7 @@ def _export(config: Settings, inputs: Inputs, state: State) -> Params:
     if state.members is not None:
         count = len(inputs.start.biases.items)
         params["items"]["as_rated"] = state.members[:count]
-        trusted, trusting = jnp.split(state.members[count : count + 2 * len(state.users)], 2)
-        params["users"] |= {"as_trustee": trusted, "as_truster": trusting}
+        params["users"] |= objective.by_role(state.members, count, len(state.users))
     return params
 
 

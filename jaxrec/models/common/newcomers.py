@@ -1,5 +1,6 @@
-"""Fold-in: a user's own step of training, with everyone else held still. All of it runs on the host."""
+"""Fold-in for the factor models: a user's own step of training, with everyone else held still, on the host."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import special
 from jaxrec.models.common import factors
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Newcomers, Params
-from jaxrec.models.social import objective
+from jaxrec.ops.solve import ridge
 
 _NEWTON_STEPS = 5
 _RANKED_AT_ONCE = 256
@@ -28,12 +29,17 @@ def totals(newcomers: Newcomers, owner: np.ndarray, values: np.ndarray) -> np.nd
 def tied(params: Params, newcomers: Newcomers, ties: Any, bias_tie: float) -> dict[str, Any]:
     """`solve`'s terms for ties given as (owner, other user, weight)."""
     (owner, other, weight), users = ties, params["users"]
-    shares = objective.tie_shares(users["factors"].shape[1], bias_tie)
+    shares = factors.tie_shares(users["factors"].shape[1], bias_tie)
     far_ends = weight[:, None] * np.column_stack([users["factors"][other], users["bias"][other]])
     return {
         "stiffness": totals(newcomers, owner, weight)[:, None] * shares,
         "pull": totals(newcomers, owner, far_ends) * shares,
     }
+
+
+def _item_design(params: Params, item: np.ndarray) -> np.ndarray:
+    """What a user's factors and bias multiply, for each of `item`."""
+    return np.column_stack([params["items"]["factors"][item], np.ones(len(item), np.float32)])
 
 
 def solve(
@@ -46,6 +52,7 @@ def solve(
     centre: Any = None,
     weight: Any = 1.0,
     links: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None,
+    solver: Callable[[ridge.Problem], Any] = ridge.primal,
 ) -> dict[str, np.ndarray]:
     """Minimises the objective over the newcomers' factors and biases x, with x·stiffness·x − 2·pull·x added.
 
@@ -53,9 +60,10 @@ def solve(
         centre: what the ordinary penalty draws x to. The default is the unknown user.
         weight: each rating's confidence.
         links: `Terms.links` as (owner, the far end's vector, weight).
+        solver: solves one user's row, except in ranking.
     """
     owner, item, users = newcomers.owner, newcomers.rows.item, params["users"]
-    design, target = factors.item_design(params, item), factors.residuals(params, newcomers)
+    design, target = _item_design(params, item), factors.residuals(params, newcomers)
     if links is not None:
         order = np.argsort(np.append(owner, links[0]), kind="stable")
         weight = np.append(np.broadcast_to(weight, len(owner)), links[2])[order]
@@ -63,10 +71,10 @@ def solve(
         owner, target = np.append(owner, links[0])[order], np.append(target, np.ones(len(links[0])))[order]
     counts = np.bincount(owner, minlength=len(newcomers.users))
     penalty = factors.row_penalties(config, counts, params["bias_penalty"], np)
-    centre = np.pad(users["factors"][-1], (0, 1)) if centre is None else centre
+    centre = np.append(users["factors"][-1], users["bias"][-1]) if centre is None else centre
     prior, penalty = (penalty * centre + pull) / (penalty + stiffness), penalty + stiffness
     if config.task != "ranking":
-        solved = factors.solve_on_host(owner, design, target, penalty, prior, weight)
+        solved = factors.solve_on_host(owner, design, target, penalty, prior, weight, solver)
     else:
         blocks = []
         for first in range(0, len(counts), _RANKED_AT_ONCE):
@@ -90,7 +98,7 @@ def _rank(
     label = np.append(np.ones(len(owner)), np.zeros(len(every_owner)))[order]
     weight = np.append(np.ones(len(owner)), each[every_owner] * unseen)[order]
     owner, item = np.append(owner, every_owner)[order], np.append(item, every_item)[order]
-    design, offset = factors.item_design(params, item), params["items"]["bias"][item]
+    design, offset = _item_design(params, item), params["items"]["bias"][item]
     if config.loss == "squared":
         return factors.solve_on_host(owner, design, label - offset, penalty, prior, weight)
     solved = prior
