@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -106,6 +107,8 @@ def tune(
     trainer, config = make_trainer(model, data, settings, seed=seed, task=task, preset=preset, devices=devices)
     name, metric = trainer.model.name, metrics.MAIN[trainer.task]
     space = _check_space(trainer.model, config, space, settings)
+    if not space:
+        warnings.warn(f"{name} has no setting to search, so only its default is tried. Give a space.", stacklevel=3)
     validators, runs, rows = _validators(trainer, folds), [], []
     if progress:
         _log.info(f"Tuning {name} for {trainer.task}: {', '.join(space) or 'nothing to search'}.")

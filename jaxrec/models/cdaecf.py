@@ -30,7 +30,7 @@ from jax import Array
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.config import bounded
-from jaxrec.models.contract import Params, Sizes
+from jaxrec.models.contract import Params, Sizes, chosen
 from jaxrec.models.linear import trivial
 from jaxrec.ops import negatives, noise, user_tiles
 from jaxrec.ops.sparse_updates import squared_norms
@@ -181,7 +181,9 @@ def encode(params: Params, config: Any, batch: Batch) -> Array:
     """h (users, k) for every user, with nothing dropped, from a batch that holds their whole row."""
     rows = batch.user, batch.item, batch.mask * batch.value
     encoded = user_tiles.times(*rows, params["encoder"], len(batch.user_counts))
-    return hidden_layer(config, encoded, batch.user_counts, user_inputs(params, batch), params["hidden_bias"])
+    return chosen(config, hidden_layer)(
+        config, encoded, batch.user_counts, user_inputs(params, batch), params["hidden_bias"]
+    )
 
 
 def score(params: Params, config: Any, batch: Batch, pairs: tuple[Any, Any] | None = None) -> Array:
@@ -219,7 +221,7 @@ def reconstruct(params: Params, config: Any, batch: Batch, key: Array) -> Recons
     share, shown = batch.mask.sum(axis=1) / counts, batch.mask & (noise.uniform(key, batch.mask.shape) >= config.noise)
     expected_share = (1 - config.noise) * jnp.maximum(user_tiles.sum_by_user(batch.user, share), 1e-6)
     encoded = user_tiles.sum_by_user(batch.user, jnp.einsum("tw,twk->tk", shown * batch.value, encoder))
-    hidden = hidden_layer(config, encoded / expected_share[:, None], counts, own, params["hidden_bias"])
+    hidden = chosen(config, hidden_layer)(config, encoded / expected_share[:, None], counts, own, params["hidden_bias"])
     output = jnp.einsum("twk,tk->tw", decoder, hidden) + bias
 
     reg = USUAL_REG if config.reg is None else config.reg

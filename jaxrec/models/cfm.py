@@ -8,7 +8,7 @@ A row's features are its user, its item, the item's attributes and the context. 
     §2.4  `Cross`       x_{l+1} = x₀ (x_l·w_l) + b_l + x_l
     §2.5  `row_scores`  ŷ = w₀ + Σ wᵢxᵢ + h·x_L
 
-`neural.machines` makes the model `cfm` of these, and `fm` and `nfm` by passing another `head` for the cross layers.
+`neural.machines` makes the model `cfm` of these, and `fm` and `nfm` by swapping `head` for another.
 
 Example:
     >>> from jaxrec.models import cfm
@@ -35,11 +35,10 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import ContextCoder
 from jaxrec.models.common.catalogue import Catalogue, in_groups
 from jaxrec.models.config import bounded
-from jaxrec.models.contract import Params, Sizes
+from jaxrec.models.contract import Params, Sizes, chosen
 from jaxrec.ops import noise
 
 Project = Callable[[Array], Array]  # from a kernel (k, m) to x₀ @ kernel (..., m)
-Head = Callable[[Any], nn.Module]  # from a config to the module that gives h·x_L from a `Project`
 
 USUAL_REG = 1.5  # stands for `reg=None` where no validation rows choose
 
@@ -202,14 +201,14 @@ class Cross(nn.Module):
         return s * of_x0[..., -1] + of_c[-1]
 
 
-def cross(config: Any) -> nn.Module:
-    """The paper's head."""
+def head(config: Any) -> nn.Module:
+    """The module that gives h·x_L from a `Project`: the cross layers. One of your own gets x₀ as `project(eye(k))`."""
     return Cross(config.rank, config.layers, config.squash)
 
 
 def applied(net: Params, config: Any) -> Params:
     """`net` with each b_l divided by k under `squash`: all k entries shift the score, so they would learn too fast."""
-    if not (getattr(config, "layers", 0) and config.squash):
+    if chosen(config, head) is not head or not (config.layers and config.squash):
         return net
     weights = net["head"]["params"]
     return net | {"head": {"params": weights | {"b": weights["b"] / config.rank}}}
@@ -233,14 +232,14 @@ def grid_scores(net: Params, head: nn.Module, left: Part, right: Part) -> Array:
     return linear + head.apply(net.get("head", {}), project)
 
 
-def init(key: Array, config: Any, sizes: Sizes, head: Head = cross) -> Params:
+def init(key: Array, config: Any, sizes: Sizes) -> Params:
     """For each kind of feature, small random vᵢ as "factors" and zero wᵢ as "bias". "net" has w₀ and the head."""
     params: Params = {
         kind: {"factors": 0.02 * noise.normal(noise.fold(key, number), (size, config.rank)), "bias": jnp.zeros(size)}
         for number, (kind, size) in enumerate(sizes._asdict().items())
         if size
     }
-    weights = head(config).init(key, lambda kernel: kernel[:1])
+    weights = chosen(config, head)(config).init(key, lambda kernel: kernel[:1])
     return params | {"net": {"offset": jnp.zeros(()), **({"head": weights} if weights else {})}}
 
 
@@ -249,10 +248,10 @@ def _embed_rows(params: Params, batch: Batch) -> tuple[dict[str, Embedded], dict
     return of_user, embed(params, **batch.catalogue.features(batch.item))
 
 
-def score(params: Params, config: Any, batch: Batch, head: Head = cross) -> Array:
+def score(params: Params, config: Any, batch: Batch) -> Array:
     """ŷ (n,), on the labels' own scale. For clicks with a logistic loss, that of the chance σ(ŷ)."""
     of_user, of_item = _embed_rows(params, batch)
-    scores = row_scores(applied(params["net"], config), head(config), pool(of_user | of_item))
+    scores = row_scores(applied(params["net"], config), chosen(config, head)(config), pool(of_user | of_item))
     is_odds = batch.click is not None and config.loss != "squared"
     return batch.catalogue.mean + batch.catalogue.scale * (nn.sigmoid(scores) if is_odds else scores)
 
@@ -272,13 +271,13 @@ def penalty(config: Any, features: dict[str, Embedded], uses: dict[str, Array]) 
     return total / 2
 
 
-def loss(params: Params, config: Any, batch: Batch, key: Array, head: Head = cross) -> Array:
+def loss(params: Params, config: Any, batch: Batch, key: Array) -> Array:
     """The mean over rows of `error` and `penalty`, plus ½·head_reg·‖θ‖² for the head. `key` drops and draws.
 
     For ranking, a row has y = 1 and is set against sampled items: one by one with y = 0, or all in a softmax.
     """
     keys, catalogue, squared = noise.split(key, 5), batch.catalogue, config.loss == "squared"
-    net, module = applied(params["net"], config), head(config)
+    net, module = applied(params["net"], config), chosen(config, head)(config)
     of_user, of_item = _embed_rows(params, batch)
     user = pool(of_user, keys[0], config.feature_dropout)
     row = user.join(pool(of_item, keys[1], config.feature_dropout))

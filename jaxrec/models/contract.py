@@ -59,6 +59,7 @@ class Parts(NamedTuple):
         loss: `(params, config, batch, key) -> scalar`: the whole objective, penalties included.
         optimizer: `(config) -> optax.GradientTransformation`.
         confidence: each rating's weight in the loss, with the arguments that the model's own takes.
+        equations: a paper's other functions, as (name, function). Its module calls each through `chosen`.
     """
 
     init: Callable[..., Any] | None = None
@@ -66,6 +67,24 @@ class Parts(NamedTuple):
     loss: Callable[..., Any] | None = None
     optimizer: Callable[..., Any] | None = None
     confidence: Callable[..., Any] | None = None
+    equations: tuple[tuple[str, Callable[..., Any]], ...] = ()
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        return {name: part for name, part in self._asdict().items() if callable(part)} | dict(self.equations)
+
+    def swapping(self, **functions: Callable[..., Any]) -> "Parts":
+        equations = tuple((name, functions.pop(name, own)) for name, own in self.equations)
+        return self._replace(equations=equations, **functions)
+
+
+def by_name(*equations: Callable[..., Any]) -> tuple[tuple[str, Callable[..., Any]], ...]:
+    return tuple((equation.__name__, equation) for equation in equations)
+
+
+def chosen(config: Any, equation: Callable[..., Any]) -> Callable[..., Any]:
+    """`equation`, or the function that a variant has put in its place. A plain config has no variant."""
+    parts = getattr(config, "parts", None)
+    return equation if parts is None else dict(parts.equations).get(equation.__name__, equation)
 
 
 class Query(NamedTuple):
@@ -162,9 +181,9 @@ class Stage:
     threaded: bool = False
 
 
-def warn_unless_loss_is(config: Settings, *built_in: Any) -> None:
+def warn_unless_loss_is(config: Settings, built_in: Any) -> None:
     """For a fold-in that solves for the built-in loss, and so cannot follow a variant's."""
-    if config.parts.loss not in built_in:
+    if config.parts.loss is not built_in:
         warnings.warn("Fold-in fits these users to the built-in loss, not to the one swapped in.", stacklevel=3)
 
 
@@ -240,8 +259,8 @@ class Model:
     switches: Mapping[str, str] = dataclasses.field(default_factory=dict)
     parts: Parts = Parts()
 
-    def variant(self, name: str, **changes: Any) -> Self:
-        """This model under another name, with some of its `parts` swapped or its default settings changed.
+    def variant(self, name: str, *, preset: str | None = None, **changes: Any) -> Self:
+        """This model under another name, with some of its `parts` swapped, or a preset or other settings as defaults.
 
         Example:
             >>> import optax
@@ -250,16 +269,18 @@ class Model:
             ('cfm-lion', 8)
         """
         swapped = {key: value for key, value in changes.items() if callable(value)}
-        own = [key for key, part in self.parts._asdict().items() if part is not None]
-        for key in swapped.keys() - own:
+        own = self.parts.functions()
+        for key in swapped.keys() - own.keys():
             raise UserError(f"{self.name} has no function {key!r} to swap. {suggest(key, own)}")
-        settings = {key: value for key, value in changes.items() if key not in swapped}
+        if preset is not None:
+            self.configured(preset=preset)  # refuses one that the model lacks
+        settings = {**self.presets.get(preset or "", {}), **{k: v for k, v in changes.items() if k not in swapped}}
         # A task's own value of a setting would otherwise undo the change.
         task_defaults = {
             task: {key: value for key, value in defaults.items() if key not in settings}
             for task, defaults in self.task_defaults.items()
         }
-        parts, config = self.parts._replace(**swapped), configure(self.config, settings)
+        parts, config = self.parts.swapping(**swapped), configure(self.config, settings)
         return dataclasses.replace(self, name=name, parts=parts, config=config, task_defaults=task_defaults)
 
     def configured(self, task: str | None = None, preset: str | None = None, **changes: Any) -> Any:

@@ -29,7 +29,7 @@ from jax import Array
 from jaxrec.data.dataset import Dataset
 from jaxrec.errors import UserError
 from jaxrec.models.config import Range, bounded
-from jaxrec.models.contract import Params, Parts, Sizes, Stage
+from jaxrec.models.contract import Params, Parts, Sizes, Stage, by_name, chosen
 from jaxrec.models.neural import combined_trust, embeddings, examples, item_attributes, rescoring, trust_dae
 from jaxrec.models.neural.examples import Batch, mean_loss, softmax_errors, squared_norm
 from jaxrec.models.neural.layers import init_linear, linear, scaled_normal, smoothed_softmax
@@ -105,8 +105,8 @@ def history_summary(
 ) -> tuple[Array, Array, Array]:
     """§2.1: Σⱼ η q̂ⱼ (b, c, d), then μ and η, for qᵣ and lᵣ (b, c, d) and qⱼ (b, h, d)."""
     past = attribute_vectors(net, batch, batch.history, q_past)
-    mu = attribute_attention(net, config, attribute_vectors(net, batch, batch.candidates, q), past)
-    eta = item_attention(net, config, batch, profile, past, mu)
+    mu = chosen(config, attribute_attention)(net, config, attribute_vectors(net, batch, batch.candidates, q), past)
+    eta = chosen(config, item_attention)(net, config, batch, profile, past, mu)
     return jnp.einsum("bxch,bxhd->bcd", mu * eta[:, None], past), mu, eta
 
 
@@ -149,9 +149,11 @@ def published(params: Params, config: Any, batch: Batch, key: Array | None = Non
 
     summary, mu, eta = history_summary(net, config, batch, q, q_past, profile)
     q_tilde = (1 - config.history_weight) * q + config.history_weight * summary
-    p_tilde, w = trust_attention(net, config, batch, p, t)
+    p_tilde, w = chosen(config, trust_attention)(net, config, batch, p, t)
     product = p_tilde * q_tilde
-    return tower(net, config, product, p, q, key) if config.hidden else product.sum(axis=-1), Attention(mu, eta, w)
+    return chosen(config, tower)(net, config, product, p, q, key) if config.hidden else product.sum(axis=-1), Attention(
+        mu, eta, w
+    )
 
 
 def published_loss(params: Params, config: Any, batch: Batch, key: Array) -> Array:
@@ -179,10 +181,10 @@ def residual(params: Params, config: Any, batch: Batch, key: Array | None = None
 
     summary, mu, eta = history_summary(net, config, batch, q, q_past, q)
     q_tilde = q + config.history_weight * share(config, "history_share") * net["gain"] * summary
-    p_tilde, w = trust_attention(net, config, batch, p, t)
+    p_tilde, w = chosen(config, trust_attention)(net, config, batch, p, t)
     scores = jnp.sum(p_tilde * q_tilde, axis=-1) + items["bias"][batch.candidates]
     if config.hidden:
-        scores += share(config, "tower_share") * tower(net, config, p_tilde * q_tilde, p, q, key)
+        scores += share(config, "tower_share") * chosen(config, tower)(net, config, p_tilde * q_tilde, p, q, key)
     return scores, Attention(mu, eta, w)
 
 
@@ -286,7 +288,9 @@ def _explain(config: Any, params: Params, user: int, item: int) -> dict[str, tup
 _NETWORK = rescoring.Network(
     init=init_network,
     score=score,
-    parts=Parts(loss=loss, optimizer=optimizer),
+    parts=Parts(
+        loss=loss, optimizer=optimizer, equations=by_name(attribute_attention, item_attention, trust_attention, tower)
+    ),
     shares=("trust_share", "history_share", "tower_share"),
     embeddings=_pretrained,
     encoders=(embeddings.ITEMS, embeddings.TRUST, embeddings.ATTRIBUTES),

@@ -31,7 +31,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models.common import factors, paired
 from jaxrec.models.common.paired import ITEMS, USERS
 from jaxrec.models.config import bounded
-from jaxrec.models.contract import Params, Sizes
+from jaxrec.models.contract import Params, Sizes, chosen
 from jaxrec.ops import laplacian, noise
 from jaxrec.ops.laplacian import Graph
 from jaxrec.ops.solve import ridge, sum_rows
@@ -114,7 +114,8 @@ def trust_offset(z_sums: Any, w_sums: Any, trusted: Any, trusting: Any) -> Any:
 
 def trust_tables(z: Array, w: Array, config: Config, graph: Graph) -> dict[str, Array]:
     """Z, W and every user's offset S. With `scaled_offset`, one `trust_weight` suits any graph."""
-    offset = trust_offset(graph.follow(z), graph.follow(w, backwards=True), graph.out_degree, graph.in_degree)
+    sums = graph.follow(z), graph.follow(w, backwards=True)
+    offset = chosen(config, trust_offset)(*sums, graph.out_degree, graph.in_degree)
     mean_square = jnp.sum(offset**2) / jnp.sum(graph.neighbours.counts > 0)
     scale = jax.lax.rsqrt(mean_square + 1e-12) if config.scaled_offset else 1
     return {"z": scale * z, "w": scale * w, "offset": scale * offset}
@@ -190,10 +191,16 @@ def _uniform(key: Array, *shape: int) -> Array:
     return 2 * noise.uniform(key, shape) - 1
 
 
+def activation(x: Array) -> Array:
+    """The layers' f(x) = (1 − e⁻ˣ)/(1 + e⁻ˣ), which is tanh(x/2)."""
+    return jnp.tanh(x / 2)
+
+
 def _activated(config: Config, batch: Batch, projected: Array, key: Array) -> Array:
-    """f(projected + b) for a random b, where f(x) = (1 − e⁻ˣ)/(1 + e⁻ˣ) = tanh(x/2)."""
+    """f(projected + b) for a random b, and 0 for a user with no ratings."""
     size = 0.1 if config.biases else 1  # standardised ratings and their penalties suit small factors
-    return size * jnp.tanh((projected + _uniform(key, config.rank)) / 2) * (batch.ratings.by_user.counts[:, None] > 0)
+    activated = chosen(config, activation)(projected + _uniform(key, config.rank))
+    return size * activated * (batch.ratings.by_user.counts[:, None] > 0)
 
 
 def first_layer(params: Params, config: Config, batch: Batch, key: Array) -> Params:
@@ -225,7 +232,10 @@ def solve_row(row: ridge.Problem, steps: int = 0) -> Any:
     return ridge.solve_positive_definite(gram, r @ x + penalty * prior)
 
 
-solve_block = jax.vmap(solve_row, in_axes=(0, None))  # a block of rows of similar length, all at once
+@functools.lru_cache(maxsize=32)
+def solve_block(solve_row: Any) -> Any:
+    """The solver for a block of rows of similar length, all at once."""
+    return jax.vmap(solve_row, in_axes=(0, None))
 
 
 def step(params: Params, config: Config, batch: Batch, key: Array, first: Any = False) -> Params:
@@ -235,7 +245,7 @@ def step(params: Params, config: Config, batch: Batch, key: Array, first: Any = 
     """
     if config.random_layers:
         params = later_layer(params, config, batch, key, first)
-    solve = functools.partial(paired.solve_side, config, batch.ratings, solver=solve_block)
+    solve = functools.partial(paired.solve_side, config, batch.ratings, solver=solve_block(chosen(config, solve_row)))
     users, items = paired.to_tables(config, params, batch.offset)  # U + S and V, with their biases
     items = solve(ITEMS, items, users, batch.bias_penalties)
     if config.exact_step:  # the zero of equation 9: u + s fits the ratings, and shrinks towards s

@@ -266,7 +266,7 @@ class Fitted:
     def _vectors(self) -> list[np.ndarray]:
         model, config, params = self.scorer.trained
         if model.vectors is None:
-            raise UserError(f"{self.name}'s score is no dot product, so it has no vectors. Its tables are in `params`.")
+            raise UserError(f"{self.name} does not declare its score as a product of `vectors`. See its `params`.")
         return [np.asarray(part, np.float64) for part in model.vectors(config, params)]
 
     def friends(self, user: Any, top: int = 10) -> pd.DataFrame:

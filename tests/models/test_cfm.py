@@ -9,7 +9,6 @@ import pytest
 
 import jaxrec
 from jaxrec.models import cfm
-from jaxrec.models.config import Settings
 from jaxrec.models.contract import Query
 from jaxrec.models.neural import machine_fold_in, machines
 from tests.models import gradients
@@ -49,7 +48,7 @@ HEADS = {
 def test_scores_follow_the_formulas(model, changes, head):
     random, config = (
         np.random.default_rng(0),
-        Settings.of(dataclasses.replace(model.config, rank=RANK, **changes), "rating"),
+        model.settings(dataclasses.replace(model.config, rank=RANK, **changes), "rating"),
     )
 
     def draw(*shape):

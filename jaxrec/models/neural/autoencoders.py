@@ -19,7 +19,7 @@ from jaxrec.errors import UnsuitableData
 from jaxrec.models import cdaecf
 from jaxrec.models.common import factors
 from jaxrec.models.config import Range, Settings, Unimodal
-from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Sizes, Stage
+from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Sizes, Stage, by_name, chosen
 from jaxrec.models.linear import trivial
 from jaxrec.models.neural import text_reader
 from jaxrec.ops import descent, noise, user_tiles
@@ -91,7 +91,8 @@ def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str
     encoder, own = params["items"]["encoder"], params["users"]["own"][newcomers.users]
     encoded = sparse.csr_array((values, (owner, item)), (count, len(encoder))) @ encoder
     counts = np.bincount(owner, minlength=count)
-    return users | {"factors": cdaecf.hidden_layer(config, encoded, counts, own, params["net"]["params"]["bias"], np)}
+    hidden = chosen(config, cdaecf.hidden_layer)(config, encoded, counts, own, params["net"]["params"]["bias"], np)
+    return users | {"factors": hidden}
 
 
 AUTOENCODER = Stage("autoencoder", _prepare, _init, _step, _export, stops_early=True)
@@ -131,7 +132,7 @@ DAE = Model(
     score_pairs=factors.score_pairs,
     vectors=factors.vectors,
     fold_in=_fold_in,
-    parts=Parts(init=cdaecf.init, loss=cdaecf.loss, optimizer=cdaecf.optimizer),
+    parts=Parts(init=cdaecf.init, loss=cdaecf.loss, optimizer=cdaecf.optimizer, equations=by_name(cdaecf.hidden_layer)),
     presets={"paper": _PAPER},
     task_defaults={"rating": {"reg": 12.0, "bias_reg": 10.0, "shown_weight": 0.3, "averaging": 0.9}},
     choices={"reg": Unimodal((cdaecf.USUAL_REG, 2.0, 18.0)), "shown_weight": (cdaecf.USUAL_SHOWN_WEIGHT, 0.1)},

@@ -7,7 +7,6 @@ Predictive Analytics".
 """
 
 import dataclasses
-import functools
 
 import flax.linen as nn
 import jax
@@ -17,7 +16,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models import cfm
 from jaxrec.models.cfm import Part
 from jaxrec.models.config import Range, Settings, Unimodal, bounded
-from jaxrec.models.contract import Model, Newcomers, Params, Parts, Query, always, warn_unless_loss_is
+from jaxrec.models.contract import Model, Newcomers, Params, Parts, Query, always, by_name, chosen, warn_unless_loss_is
 from jaxrec.models.neural import machine_fold_in, machine_stage
 from jaxrec.models.neural.layers import scaled_normal
 
@@ -50,11 +49,16 @@ class Perceptron(nn.Module):
         return score + cfm.Cross(self.rank, layers=0)(project) if self.shortcut else score
 
 
+def _plain_sum(config: Settings) -> nn.Module:
+    return cfm.Cross(config.rank, layers=0)
+
+
+def _perceptron(config: Settings) -> nn.Module:
+    return Perceptron(config.rank, config.hidden, config.shortcut) if config.hidden else _plain_sum(config)
+
+
 def head(config: Settings) -> nn.Module:
-    """The head of whichever of the three models `config` belongs to."""
-    if getattr(config, "hidden", ()):
-        return Perceptron(config.rank, config.hidden, config.shortcut)
-    return cfm.cross(config) if hasattr(config, "layers") else cfm.Cross(config.rank, layers=0)
+    return chosen(config, cfm.head)(config)
 
 
 def _with_context(params: Params, query: Query) -> Part:
@@ -83,7 +87,7 @@ def score_items(config: Settings, params: Params, query: Query) -> Array:
 
 
 def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> Params:
-    warn_unless_loss_is(config, CFM.parts.loss, FM.parts.loss)
+    warn_unless_loss_is(config, cfm.loss)
     return machine_fold_in.fold_in(config, head(config), params, newcomers)
 
 
@@ -91,6 +95,7 @@ def _settle(config: Settings, data: Dataset) -> dict[str, int]:
     return {"batch_size": config.batch_size or min(max(1 << (data.size // 400).bit_length(), 64), 4096)}
 
 
+_PARTS = Parts(init=cfm.init, loss=cfm.loss, optimizer=cfm.optimizer, equations=by_name(cfm.head))
 _PAPER = {"rank": 64, "loss": "squared", "negatives": 2, "learning_rate": 0.001, "averaging": 0}
 _PAPER |= dict.fromkeys(("reg", "bias_reg", "head_reg", "dropout", "feature_dropout"), 0)
 
@@ -105,11 +110,7 @@ FM = Model(
     fold_in=_fold_in,
     uses=("items", "context"),
     shares_rows=always,
-    parts=Parts(
-        init=functools.partial(cfm.init, head=head),
-        loss=functools.partial(cfm.loss, head=head),
-        optimizer=cfm.optimizer,
-    ),
+    parts=_PARTS.swapping(head=_plain_sum),
     presets={"paper": _PAPER},
     task_defaults={
         "rating": {
@@ -138,6 +139,7 @@ NFM = dataclasses.replace(
     name="nfm",
     summary="Neural factorisation machine: an MLP over the pooled pairs of features",
     config=NeuralConfig(dropout=0.15, head_reg=0.001),  # dropout ahead of a ReLU skews the predicted chances
+    parts=_PARTS.swapping(head=_perceptron),
     presets={"paper": _PAPER | {"shortcut": False, "hidden": (64,)}},
     # A list takes a product with every item for each hidden unit.
     task_defaults={**FM.task_defaults, "ranking": {**FM.task_defaults["ranking"], "hidden": (8,), "head_reg": 0.02}},
@@ -148,7 +150,7 @@ CFM = dataclasses.replace(
     name="cfm",
     summary="Factorisation machine with cross layers, over the user, the item, its attributes and the context",
     config=cfm.Config(),
-    parts=Parts(init=cfm.init, loss=cfm.loss, optimizer=cfm.optimizer),
+    parts=_PARTS,
     presets={"paper": _PAPER | {"squash": False}},
     task_defaults=FM.task_defaults,
 )

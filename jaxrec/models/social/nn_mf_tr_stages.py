@@ -13,11 +13,27 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.models import nn_mf_tr
 from jaxrec.models.common import factors, paired
 from jaxrec.models.config import Range
-from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Sizes, Stage, always, warn_unless_loss_is
+from jaxrec.models.contract import (
+    Info,
+    Model,
+    Newcomers,
+    Params,
+    Parts,
+    Sizes,
+    Stage,
+    always,
+    by_name,
+    chosen,
+    warn_unless_loss_is,
+)
 from jaxrec.models.social.newcomers import totals
 from jaxrec.ops import laplacian, spread
 
-_PARTS = Parts(loss=nn_mf_tr.loss, optimizer=nn_mf_tr.optimizer)
+_PARTS = Parts(
+    loss=nn_mf_tr.loss,
+    optimizer=nn_mf_tr.optimizer,
+    equations=by_name(nn_mf_tr.activation, nn_mf_tr.trust_offset, nn_mf_tr.solve_row),
+)
 _STEPS_IN_AN_EPOCH = 256  # of gradient descent, which has only as many epochs as there would be layers
 
 
@@ -135,20 +151,23 @@ def _gradient_stage() -> Stage:
 
 def _stages(config: Any) -> tuple[Stage, ...]:
     """The ridge solves minimise the paper's loss and use no optimiser, so a variant of either takes gradient steps."""
-    last = _LAYERS if config.parts == _PARTS else _gradient_stage()
+    last = _LAYERS if config.parts._replace(equations=_PARTS.equations) == _PARTS else _gradient_stage()
     return (_TRUST, last) if config.trust_weight else (last,)
 
 
 def _fold_in(config: Any, params: Params, arrivals: Newcomers) -> dict[str, np.ndarray]:
     warn_unless_loss_is(config, nn_mf_tr.loss)
-    offset = 0.0
+    offset: Any = 0.0
     if "z" in (users := params["users"]):
         (truster, trusted, _), (trustee, trusting, _) = (
             arrivals.links.touching(arrivals.users, outgoing=outgoing) for outgoing in (True, False)
         )
         sums = totals(arrivals, truster, users["z"][trusted]), totals(arrivals, trustee, users["w"][trusting])
-        offset = nn_mf_tr.trust_offset(*sums, *(np.bincount(end, None, len(sums[0])) for end in (truster, trustee)))
-    rows = factors.fold_in(config, params, arrivals, offset if config.exact_step else 0.0, nn_mf_tr.solve_row)
+        counts = (np.bincount(end, None, len(sums[0])) for end in (truster, trustee))
+        offset = np.asarray(chosen(config, nn_mf_tr.trust_offset)(*sums, *counts))
+    rows = factors.fold_in(
+        config, params, arrivals, offset if config.exact_step else 0.0, chosen(config, nn_mf_tr.solve_row)
+    )
     return rows if config.exact_step else rows | {"factors": rows["factors"] + offset}
 
 
