@@ -7,6 +7,28 @@ import jaxrec
 from jaxrec.data.named.demo import demo
 from jaxrec.runtime import compile_cache, isolation
 
+# `start.py quick` leaves these out, but for the cases of a few models that compile in a moment.
+SLOW = (
+    "experiments/",
+    "models/draat/test_draat.py",
+    "models/test_contract.py",
+    "models/test_faults.py",
+    "models/test_real_data.py",
+    "test_docs.py::test_the_examples_run",
+    "test_notebooks.py",
+    "test_reproducibility.py",
+    "training/test_devices.py",
+    "training/test_saved_models.py",
+)
+QUICK_MODELS = ("bias", "popular", "als", "ials")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        model = item.callspec.params.get("name") if hasattr(item, "callspec") else None
+        if item.nodeid.removeprefix("tests/").startswith(SLOW) and model not in QUICK_MODELS:
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="module", autouse=True)
 def room_for_code():

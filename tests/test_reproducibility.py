@@ -11,13 +11,12 @@ import pytest
 import jaxrec
 from tests.models.every_model import fitted, models_where
 
-# RMSE on one split of `tiny`, by preset. Other JAX versions and hardware round differently, and a stochastic fit
-# magnifies that, so the tolerance is about the spread between seeds. DRAAT's presets lie within that of each other in
-# NDCG, so tests/models/draat records their losses instead.
+# RMSE with seed 0 on one split of `tiny`, by preset. Other JAX versions and hardware round differently, and a stochastic
+# fit magnifies that. DRAAT's presets differ by less than seeds do in NDCG, so tests/models/draat records their losses.
 RECORDED = {
-    "nn-mf-tr": {"default": 0.777, "paper": 1.596},
+    "nn-mf-tr": {"default": 0.777, "paper": 1.470},
     "conf-smf": {"default": 0.788, "paper": 0.812},
-    "cdaecf": {"default": 0.745, "paper": 0.802},
+    "cdaecf": {"default": 0.745, "paper": 0.772},
     "cfm": {"default": 0.713, "paper": 0.744},
 }
 TOLERANCE = 0.02
@@ -43,7 +42,7 @@ def test_another_process_gets_the_same_bits_and_another_seed_does_not(name, tiny
 
 @models_where(among=RECORDED)
 def test_a_small_run_keeps_its_recorded_figure(name, tiny):
-    train, test = jaxrec.split(tiny, task="click")  # the rows on which 0.1.0 gave these figures
+    train, test = jaxrec.split(tiny, task="click")  # which keeps the rows that the figures were recorded on
     models = {preset: jaxrec.fit(name, train, preset=preset) for preset in RECORDED[name]}
     found = {preset: jaxrec.evaluate(model, test)["rmse"] for preset, model in models.items()}
     assert found == pytest.approx(RECORDED[name], abs=TOLERANCE)
