@@ -11,7 +11,7 @@ import pytest
 import jaxrec
 from tests.models.every_model import fitted, models_where
 
-# RMSE with seed 0 on one split of `tiny`, by preset. Other JAX versions and hardware round differently, and a stochastic
+# Seed 0's RMSE on one split of `tiny`, by preset. Other JAX versions and hardware round differently, and a stochastic
 # fit magnifies that. DRAAT's presets differ by less than seeds do in NDCG, so tests/models/draat records their losses.
 RECORDED = {
     "nn-mf-tr": {"default": 0.777, "paper": 1.470},

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from jaxrec.models.common import factors
 from jaxrec.models.common.item_scores import item_scorer
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Trained
@@ -38,9 +39,9 @@ def estimate(chosen: sparse.csr_array) -> Trained:
         spectrum = np.sqrt(np.maximum(squares, 1e-10 * squares.max() + 1e-30))
         basis = image @ np.float32(rotation / spectrum)
     gain = np.float32(spectrum / (spectrum + _SHRINKAGE * spectrum.max()))
-    factors = np.column_stack([basis / item_scale, _POPULARITY * by_item / max(by_item.max(), 1)])
-    leaders = factors[np.argsort(-np.linalg.norm(factors, axis=1), kind="stable")[:_LEADERS], :-1]
-    items = {"factors": factors, "encoder": basis * item_scale * gain}
+    decoder = np.column_stack([basis / item_scale, _POPULARITY * by_item / max(by_item.max(), 1)])
+    leaders = decoder[np.argsort(-np.linalg.norm(decoder, axis=1), kind="stable")[:_LEADERS], :-1]
+    items = {"factors": decoder, "encoder": basis * item_scale * gain}
     params = {"items": items, "leaders": leaders}
     return Trained(ESTIMATE, Settings.of(NoConfig(), "ranking"), params | {"users": _users(params, chosen)})
 
@@ -58,23 +59,14 @@ def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str
     return _users(params, sparse.csr_array(entries, shape=(len(newcomers.users), len(params["items"]["factors"]))))
 
 
-def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
-    return jnp.sum(params["users"]["factors"][query.user] * params["items"]["factors"][query.item], axis=-1)
-
-
-def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
-    users = params["users"]["factors"]
-    return jnp.zeros(len(users)), users, params["items"]["factors"]
-
-
 ESTIMATE = Model(
     name="choice estimate",
     summary="A low-rank estimate of what each user would choose",
     config=NoConfig(),
     tasks=("ranking",),
     stages=(),
-    score_pairs=_score_pairs,
-    vectors=_vectors,
+    score_pairs=factors.dot_pairs,
+    vectors=factors.dot_vectors,
     fold_in=_fold_in,
 )
 
