@@ -101,4 +101,7 @@ class Exclusions(NamedTuple):
     def holds(self, row: np.ndarray, item: np.ndarray) -> np.ndarray:
         """Whether each (row, item) is excluded."""
         known, asked = np.sort(pair_keys(*self.pairs())), pair_keys(row, item)
-        return np.searchsorted(known, asked, "right") > np.searchsorted(known, asked)
+        order, found = order_by(row), np.zeros(len(asked), bool)  # a search in order of row stays in the cache
+        if len(known):
+            found[order] = known.take(np.searchsorted(known, asked[order]), mode="clip") == asked[order]
+        return found

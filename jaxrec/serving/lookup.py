@@ -34,4 +34,4 @@ def warn_if_none_known(kind: str, ids: pd.Index, is_unknown: np.ndarray, known: 
 def basis(unknown_user: np.ndarray, unknown_item: np.ndarray, folded: np.ndarray, rowless_item: np.ndarray) -> pd.Index:
     """What each result rests on. An item with no rows that is not unknown is known by its attributes."""
     code = unknown_user + 2 * unknown_item
-    return BASES.take(np.select([code > 0, rowless_item, folded], [code, 5, 4]))
+    return BASES.take(np.where(code > 0, code, np.where(rowless_item, 5, 4 * folded)))

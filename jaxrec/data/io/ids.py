@@ -96,6 +96,8 @@ def respelled(known: pd.Index) -> pd.Index:
 
 def twin_notes(ids: pd.Index, role: str) -> list[str]:
     """A caution if the ids that `unite` gave include a pair such as `7` and `7.0`."""
+    if not _has_point_zero(pa.array(ids.array, pa.large_string())):
+        return []
     ending = ids[ids.str.endswith(".0")]
     if not len(twins := ending[ending.str.fullmatch(_WHOLE_FLOAT)]):
         return []
