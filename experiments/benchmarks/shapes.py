@@ -7,6 +7,7 @@ import pandas as pd
 
 import jaxrec
 from jaxrec.data.named.demo import demo
+from jaxrec.data.repeats import merged
 
 # users, items, ratings
 SHAPES = {
@@ -76,6 +77,6 @@ def split_folder(name: str, splits: Path) -> Path:
         pd.DataFrame(ends).to_csv(folder / "trust.csv", index=False)
     if train.items is not None:
         train.items.set_index(train.item_ids.rename("item")).to_csv(folder / "items.csv")
-    test.to_frame().to_csv(folder / "test.csv", index=False)
-    train.to_frame().to_csv(folder / "train.csv", index=False)
+    merged(test).to_frame().to_csv(folder / "test.csv", index=False)
+    merged(train).to_frame().to_csv(folder / "train.csv", index=False)
     return folder

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import jaxrec
 from jaxrec.data.named.demo import demo
@@ -17,7 +18,7 @@ FOLDER = Path(__file__).with_name("saved")
 
 
 @each_model
-def test_a_format_1_file_gives_the_results_that_it_gave_when_saved(name):
+def test_a_saved_file_gives_the_results_that_it_gave_when_saved(name):
     model, expected = jaxrec.restore(FOLDER / f"{name}.jaxrec"), pd.read_csv(FOLDER / f"{name}.csv")
     np.testing.assert_allclose(model.predict(expected).prediction, expected.prediction, rtol=1e-3, atol=1e-3)
     listed = expected.dropna(subset="rank")
@@ -27,6 +28,15 @@ def test_a_format_1_file_gives_the_results_that_it_gave_when_saved(name):
     if registry.get(name).fold_in is not None:
         grown = model.with_users(listed.assign(user="newcomer", rating=4))
         assert set(grown.recommend("newcomer", top=5).basis) == {"fold-in"}
+
+
+@pytest.mark.parametrize("name", ["auto-with-lists", "threshold", "shifted-and-folded"])
+def test_a_format_2_file_keeps_its_lists(name):
+    """These hold what format 2 added: a second ensemble, ruled-out rows, an offset and a folded estimate of choice."""
+    model, expected = jaxrec.restore(FOLDER / f"{name}.jaxrec"), pd.read_csv(FOLDER / f"{name}.csv")
+    pd.testing.assert_frame_equal(model.recommend(expected.user, top=5), expected, rtol=0, atol=2e-3)
+    grown = model.with_users(expected.head(3).assign(user="later", rating=max(model.scorer.scale[1], 5)))
+    assert set(grown.recommend("later").basis) == {"fold-in"}
 
 
 if __name__ == "__main__":
