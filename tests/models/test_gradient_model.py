@@ -101,7 +101,7 @@ def test_the_product_of_the_vectors_is_the_prediction(name, tiny_split):
 
 def test_a_model_with_no_dot_product_points_to_its_params(tiny):
     with pytest.raises(jaxrec.UserError, match="params"):
-        jaxrec.fit("bias", tiny).user_vectors()
+        jaxrec.fit("item-knn", tiny).user_vectors()
 
 
 def test_a_variant_refuses_a_part_that_training_would_ignore_and_keeps_its_settings():

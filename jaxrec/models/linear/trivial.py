@@ -41,6 +41,11 @@ def _score_bias(config: Settings, params: Params, query: Query) -> Array:
     return params["mean"] + params["scale"] * biases
 
 
+def _bias_vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
+    levels = params["mean"] + params["scale"] * params["users"]["bias"]
+    return levels, jnp.ones((len(levels), 1)), params["scale"] * params["items"]["bias"][:, None]
+
+
 def fold_in_bias(config: Settings, params: Params, newcomers: Newcomers) -> dict[str, np.ndarray]:
     errors = factors.residuals(params, newcomers)
     sums, counts = (np.bincount(newcomers.owner, each, len(newcomers.users)) for each in (errors, None))
@@ -92,6 +97,7 @@ BIAS = Model(
     tasks=("rating", "click"),
     stages=(Stage("biases", _fit_bias),),
     score_pairs=_score_bias,
+    vectors=_bias_vectors,
     fold_in=fold_in_bias,
     shares_rows=always,
     space={"reg": Range(0.5, 50.0, log=True)},
