@@ -9,8 +9,11 @@ from jaxrec.runtime import compile_cache, isolation
 
 # `start.py quick` leaves these out, but for the cases of a few models that compile in a moment.
 SLOW = (
+    "evaluation/test_comparison.py::test_the_default_comparison_on_ratings_covers_lists",
+    "evaluation/test_selection.py::test_on_ratings_it_predicts_as_its_rating_models",
     "experiments/",
     "models/draat/test_draat.py",
+    "models/test_cdaecf.py::test_review_vectors_learn_a_signal",
     "models/test_contract.py",
     "models/test_faults.py",
     "models/test_real_data.py",
