@@ -3,15 +3,19 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from jaxrec.data.log import Log
 from jaxrec.data.summary import summarise
 from jaxrec.data.team import ALONE, Team
 from jaxrec.errors import UserError
+
+_COLUMNS = ("user", "item", "rating", "timestamp", "weight")
+_NOT_LEARNT_FROM = ("name", "notes", "warnings", "time_unit", "threshold", "team", "events", "unmerged", "split_by")
 
 
 class Links(NamedTuple):
@@ -77,6 +81,10 @@ class Dataset:
         time_unit: how numbers in the time column were read, so that a model reads later files alike; or None.
         team: the processes that hold the rows between them. Only a model that `shares_rows` sees more than one; then
             `len` and the columns are this process's, while ids, links, `size` and the counts are everyone's.
+        weight: float64, how much each row counts, or None. A negative one is a dislike.
+        events: the weight that `load` was given for each kind of event, so that a model reads later files alike.
+        split_by: "random", "time" or "last", where it is known how rows are held out from these. Validation follows it.
+        unmerged: once a model's repeated rows have been added up, the rows as they were. Otherwise None.
     """
 
     user_ids: pd.Index
@@ -96,6 +104,10 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     time_unit: str | None = None
     team: Team = ALONE
+    weight: np.ndarray | None = None
+    events: Mapping[str, float] | None = None
+    split_by: str | None = None
+    unmerged: "Dataset | None" = None
 
     def __len__(self) -> int:
         return len(self.user)
@@ -105,8 +117,9 @@ class Dataset:
         parts = [f"{len(values):,} {noun}" for noun, values in counts.items()]
         if self.trust is not None:
             parts.append(f"{len(self.trust.truster):,} trust links")
-        extras = {"ratings": self.rating, "times": self.timestamp, "reviews": self.review, "context": self.context}
-        parts += [noun for noun, values in (extras | {"item attributes": self.items}).items() if values is not None]
+        extras = {"ratings": self.rating, "weights": self.weight, "times": self.timestamp, "reviews": self.review}
+        extras |= {"context": self.context, "item attributes": self.items}
+        parts += [noun for noun, values in extras.items() if values is not None]
         return f"<Dataset {self.name!r}: {', '.join(parts)}>"
 
     def _repr_html_(self) -> str:
@@ -141,6 +154,17 @@ class Dataset:
         return np.ones(len(self)) if self.rating is None else self.rating
 
     @functools.cached_property
+    def log(self) -> Log:
+        """Each user's rows in order of time, repeats included."""
+        rows = self.unmerged or self
+        return Log.of(rows.user, rows.item, rows.timestamp, rows.weight)
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether the times are moments that users share, and not only each user's order."""
+        return self.timestamp is not None and self.time_unit != "count"
+
+    @functools.cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest and highest label."""
         ends = self.team.gather(np.array([self.labels.min(), self.labels.max()] if len(self) else [], float))
@@ -161,13 +185,15 @@ class Dataset:
         digest = hashlib.blake2b(digest_size=16)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is None or field.name in ("name", "notes", "warnings", "time_unit", "threshold", "team"):
+            if value is None or field.name in _NOT_LEARNT_FROM:
                 continue
             digest.update(f"{field.name} {len(value)} {getattr(value, 'columns', pd.Index([])).tolist()}".encode())
             if isinstance(value, pd.Index | pd.Series | pd.DataFrame):
                 value = pd.util.hash_pandas_object(value, index=False).to_numpy()
             for array in value if isinstance(value, tuple) else [value]:
                 digest.update(np.ascontiguousarray(array).data)
+        if self.unmerged is not None:
+            digest.update(self.unmerged.fingerprint.encode())
         if self.team.size > 1:
             digest = hashlib.blake2b(self.team.gather(np.frombuffer(digest.digest(), np.uint8)).data, digest_size=16)
         return digest.hexdigest()
@@ -190,8 +216,8 @@ class Dataset:
 
     def rows(self, keep: np.ndarray) -> Self:
         """The rows that a mask or positions pick. Ids, links and attributes stay, so indices keep their meaning."""
-        changes = {}
-        for name in ("user", "item", "rating", "timestamp", "review", "context"):
+        changes: dict[str, Any] = {"unmerged": None}
+        for name in (*_COLUMNS, "review", "context"):
             column = getattr(self, name)
             if column is not None:
                 is_array = isinstance(column, np.ndarray)
@@ -205,8 +231,13 @@ class Dataset:
         return self.rows(own).replace(trust=None, items=None, ruled_out=None).whole()
 
     def whole(self) -> Self:
-        """Every process's rows, in each of them, with no times or reviews."""
-        return self if self.team.size == 1 else self.replace(timestamp=None).moved(self.team.gather)
+        """Every process's rows, in each of them, with no reviews."""
+        return self if self.team.size == 1 else self.moved(self.team.gather)
+
+    def across_team(self, work: Callable[["Dataset"], np.ndarray]) -> np.ndarray:
+        """This process's part of `work(rows)`, which needs all the rows and gives one value for each."""
+        first = self.team.gather(len(self))[: self.team.index].sum()
+        return work(self.replace(unmerged=None).whole())[first : first + len(self)]
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> Self:
         """The rows that `move` brings to this process, given each column. They have no team and no reviews."""
@@ -216,11 +247,11 @@ class Dataset:
                 return move(column.to_numpy())
             return pd.Categorical.from_codes(move(column.cat.codes.to_numpy()), dtype=column.dtype)
 
-        known = {name: getattr(self, name) for name in ("user", "item", "rating", "timestamp")}
-        columns = {name: move(column) for name, column in known.items() if column is not None}
+        known = {name: getattr(self, name) for name in _COLUMNS}
+        columns: dict[str, Any] = {name: move(column) for name, column in known.items() if column is not None}
         if self.context is not None:
             columns["context"] = pd.DataFrame({name: field(column) for name, column in self.context.items()})
-        return self.replace(team=ALONE, review=None, **columns)
+        return self.replace(team=ALONE, review=None, unmerged=self.unmerged and self.unmerged.moved(move), **columns)
 
     def compact(self, *, listable: bool = False) -> Self:
         """Drops the ids that nothing mentions, so that no trace of removed rows is left.
@@ -242,7 +273,9 @@ class Dataset:
         new_user, new_item = (np.cumsum(used, dtype=np.int32) - 1 for used in (used_users, used_items))
         links = self.trust and Links(new_user[self.trust.truster], new_user[self.trust.trustee], self.trust.weight)
         ruled_out = ruled_out and ruled_out._replace(user=new_user[ruled_out.user], item=new_item[ruled_out.item])
+        unmerged = self.unmerged and self.unmerged.replace(ruled_out=self.ruled_out).compact(listable=listable)
         return self.replace(
+            unmerged=unmerged,
             user_ids=self.user_ids[used_users],
             item_ids=self.item_ids[used_items],
             user=new_user[self.user],
@@ -269,7 +302,7 @@ class Dataset:
     def to_frame(self) -> pd.DataFrame:
         """The rows, with ids as text."""
         frame = pd.DataFrame({"user": self.user_ids[self.user], "item": self.item_ids[self.item]})
-        known = {name: getattr(self, name) for name in ("rating", "timestamp", "review")}
+        known = {name: getattr(self, name) for name in ("rating", "weight", "timestamp", "review")}
         frame = frame.assign(**{name: column for name, column in known.items() if column is not None})
         return frame if self.context is None else frame.join(self.context)
 

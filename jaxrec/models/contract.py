@@ -24,6 +24,7 @@ import numpy as np
 
 from jaxrec.data.dataset import Dataset, Links, slots
 from jaxrec.data.features import ContextCoder, item_features
+from jaxrec.data.log import Log
 from jaxrec.errors import UserError
 from jaxrec.models.config import Range, Settings, configure, suggest
 
@@ -32,6 +33,7 @@ Info = dict[str, jax.Array]
 TASKS = ("rating", "click", "ranking")
 # The inputs that a model may use, and the field of `Dataset` that holds each.
 INPUTS = {"trust": "trust", "reviews": "review", "items": "items", "context": "context", "timestamps": "timestamp"}
+INPUTS |= {"weights": "weight"}
 NO_DAY = np.iinfo(np.int32).min
 
 
@@ -126,6 +128,9 @@ class Newcomers(NamedTuple):
         rows: their rows on items that the model knows.
         rating: each row's rating, or 1.
         links: every link from or to one of them.
+        log: the same rows in order of time with their repeats, and with each user as a position in `users`.
+        weight: each row's weight, with its repeats added up.
+        lag: each row's place from its user's newest, as `jaxrec.data.log.lags` counts it.
     """
 
     users: np.ndarray
@@ -133,6 +138,9 @@ class Newcomers(NamedTuple):
     rows: Query
     rating: np.ndarray
     links: Links
+    log: Log
+    weight: np.ndarray
+    lag: np.ndarray
 
 
 class Refit(NamedTuple):
@@ -168,6 +176,8 @@ class Stage:
             The config then has `patience`, the epochs to wait for a better score; 0 runs them all.
         threaded: on one CPU device, call `step` without `jit`, so that `solve_rows` can use every core. The rest of
             such a step should be a few jitted helpers.
+        refit_epochs: for a last stage that stops early, a config field. The fit on every row then runs that many
+            epochs, and finds the params that validation rows chose in `earlier["trial"]`, to start from.
     """
 
     name: str
@@ -179,6 +189,7 @@ class Stage:
     reads: tuple[str, ...] | None = None
     stops_early: bool = False
     threaded: bool = False
+    refit_epochs: str | None = None
 
 
 def warn_unless_loss_is(config: Settings, built_in: Any) -> None:
@@ -219,7 +230,7 @@ class Model:
         explain: `(config, params, user, item) -> {part: (kind, indices, weights)}`, on the host, where `kind` is
             "user", "item", or a tuple of the model's own feature names, which those of `item_features` follow.
         describe: `(config, params) -> dict` of what the fit learnt that a user should know, such as a part's weight.
-        uses: which of "trust", "reviews", "items", "context" and "timestamps" it is given.
+        uses: which of "trust", "reviews", "items", "context", "timestamps" and "weights" it is given.
         needs: those of `uses` that it is refused without.
         switches: for any of `needs`, the config field that does without it when 0, as `{"trust": "trust_weight"}`.
         parts: the functions that `variant` can swap.

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxrec.data.dataset import Dataset, Links, slots
 from jaxrec.data.filters import dislikes
 from jaxrec.data.keys import latest, pair_keys, row_keys
+from jaxrec.data.log import Log
 from jaxrec.errors import UserError
 from jaxrec.models.contract import Newcomers, Params, Query, Refit, Trained
 from jaxrec.serving import lookup
@@ -65,7 +66,8 @@ def fold_in(
     owner, columns = _with_old_rows(scorer, users[users < known_before], users, user, columns, is_low)
     blank = scorer.ask_for(users[owner])
     query = blank._replace(**{name: column for name, column in columns.items() if name in Query._fields})
-    newcomers = Newcomers(users, owner, query, columns["rating"], _touching(links, users) if links else _NO_LINKS)
+    ones, near = np.ones(len(owner)), _touching(links, users) if links else _NO_LINKS
+    newcomers = Newcomers(users, owner, query, columns["rating"], near, Log(owner, query.item, ones), ones, ones)
     chooser = scorer.chooser
     if chooser is not None:
         liked = ~dislikes(newcomers.rating + np.float64(scorer.offset), scorer.scale)

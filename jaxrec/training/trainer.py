@@ -113,16 +113,27 @@ class Trainer:
     def train(self, config: Any) -> Outcome:
         """Lets validation rows make any open choice, and then trains on every row."""
         validator = self.validating() if wants_validation(self.model, config, self.task) else None
-        trial = None if validator is None else validator.choose(config)._replace(params={})
+        trial = None if validator is None else validator.slimmed(validator.choose(config))
         del validator  # its rows and stages would otherwise stay in memory through the second run
         return self.refit(config, trial)
 
     def refit(self, config: Any, trial: Run | None) -> Outcome:
         """Trains on every row, with the settings and stops of the `trial` on validation rows if there was one."""
-        run = self.run(first_choices(self.model, config)) if trial is None else self.run(trial.config, trial.stops)
+        if trial is None:
+            run = self.run(first_choices(self.model, config))
+        elif trial.params:
+            last = stages_of(self.model, trial.config, self.task)[-1]
+            stops = trial.stops | {last.name: getattr(trial.config, str(last.refit_epochs))}
+            run = self.run(trial.config, stops, trial.params)._replace(stops=trial.stops)
+        else:
+            run = self.run(trial.config, trial.stops)
         validation = {} if trial is None else {metrics.MAIN[self.task]: trial.value}
         report = {"validation": validation, "stopped_at": run.stops, "curve": (trial or run).curve}
         return Outcome(Trained(self.model, self.model.settings(run.config, self.task), run.params), run.config, report)
+
+    def slimmed(self, trial: Run) -> Run:
+        """`trial` without its params, unless the fit on every row starts from them."""
+        return trial if stages_of(self.model, trial.config, self.task)[-1].refit_epochs else trial._replace(params={})
 
     def validation_mask(self) -> np.ndarray:
         share = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / self.loop.data.size)
@@ -152,11 +163,11 @@ class Trainer:
                     best = run
         return best
 
-    def run(self, config: Any, stops: Mapping[str, int] | None = None) -> Run:
+    def run(self, config: Any, stops: Mapping[str, int] | None = None, trial: Params | None = None) -> Run:
         """All the stages, for a config with no open choice. `stops` ends stages where an earlier run found best."""
-        exports: dict[str, Any] = {}
+        exports: dict[str, Any] = {"trial": trial} if trial else {}
         curve: list[dict[str, Any]] = []
-        identity, stops = f"{self.model.name} {self.loop.seed}", dict(stops or {})
+        identity, stops = f"{self.model.name} {self.loop.seed}{' from a trial' * bool(trial)}", dict(stops or {})
         for stage in stages_of(self.model, config, self.task):
             settings, watch = self.model.settings(config, self.task, stage.reads), None
             if stage.stops_early and config.patience and self.held_out is not None:
