@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from jaxrec.data.dataset import Dataset
 
 _SOURCES = {
-    "ratings": "A table of user, item and optionally rating, timestamp, review.",
+    "ratings": "A table of user, item and optionally rating, timestamp, review, weight, event.",
     "trust": "A table of truster, trustee and optionally weight.",
     "items": "A table of item and its attributes.",
     "context": "Columns of --ratings to use as context, as a,b.",
     "numeric": "Context and attribute columns that hold quantities, as a,b.",
 }
 _READING = {
+    "events": "How much each kind of event counts, as view=1,cart=3,purchase=10,return=-5.",
     "columns": "Unusual column names, as user=buyer,item=sku; or all in order, as user,item,_,rating.",
     "trust_columns": "The same for --trust.",
     "item_columns": "The same for --items.",

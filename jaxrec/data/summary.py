@@ -87,12 +87,26 @@ def summarise(data: Any) -> Summary:
     return facts
 
 
+def _weight_facts(weight: np.ndarray) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "weight": {"min": float(weight.min()), "median": float(np.median(weight)), "max": float(weight.max())},
+        "dislikes": int(np.count_nonzero(weight < 0)),
+    }
+    if ignored := int(np.count_nonzero(weight == 0)):
+        facts["rows_with_weight_0"] = ignored
+    return facts
+
+
 def _row_facts(data: Any) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     if data.rating is not None:
         facts["rating"] = {name: float(getattr(data.rating, name)()) for name in ("min", "mean", "max")}
         if len(levels := pd.Series(data.rating).value_counts().sort_index()) <= _MOST_LEVELS:
             facts["rows_per_rating"] = {f"{level:g}": int(count) for level, count in levels.items()}
+    if data.weight is not None:
+        facts.update(_weight_facts(data.weight))
+    if data.events:
+        facts["events"] = dict(data.events)
     if data.timestamp is not None:
         facts["time"] = {"first": _moment(data.timestamp.min()), "last": _moment(data.timestamp.max())}
     if data.review is not None:

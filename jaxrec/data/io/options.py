@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from jaxrec.data.io.events import parse_events
 from jaxrec.errors import UserError
 
 Columns = str | Mapping[str, str | int | None] | Sequence[str | None] | None
@@ -20,7 +21,13 @@ def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
-    """How to read a table. `jaxrec.load` describes each field."""
+    """How to read a table. `jaxrec.load` describes each field but two, which a model sets for its later tables.
+
+    Attributes:
+        counts: whether rows have weights in place of ratings, as the third column of a table with no header then has.
+            None leaves it to the table.
+        context_columns: columns that were context in training, and so hold no weights or events.
+    """
 
     columns: Columns = None
     trust_columns: Columns = None
@@ -34,6 +41,9 @@ class ReadOptions:
     time_unit: str | None = None
     keep_outliers: bool = False
     sheet: str | None = None
+    events: dict[str, float] | None = None
+    counts: bool | None = None
+    context_columns: Sequence[str] = ()
 
     @classmethod
     def of(cls, **options: Any) -> Self:
@@ -43,6 +53,8 @@ class ReadOptions:
             raise UserError(f"There is no reading option {min(unknown)!r}. The options are {known}.")
         if options.get("separator") in SEPARATOR_NAMES:
             options["separator"] = SEPARATOR_NAMES[options["separator"]]
+        if options.get("events") is not None:
+            options["events"] = parse_events(options["events"])
         return cls(**options)
 
     @property

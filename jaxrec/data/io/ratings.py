@@ -7,14 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxrec.data.io.notes import Caution
-from jaxrec.data.io.roles import plain_name
+from jaxrec.data.io.roles import WEIGHING, plain_name
 from jaxrec.data.io.table import PEEKED_ROWS, Column, Table, listed
 from jaxrec.data.io.values import as_text, parse_numbers
 from jaxrec.data.team import Team
 from jaxrec.errors import UserError
 
 # Leaving out an id, a row number or a count turns no dislike into a like.
-_NO_OPINION = re.compile(r"|unnamed\d+|index|rank|.*id|weight|(play|listen)?(count|cnt)|plays|quantity|qty")
+_NO_OPINION = re.compile(r"|unnamed\d+|index|rank|.*id|(play|listen)cnt|" + "|".join(WEIGHING["weight"]))
 _OPINION = re.compile(r"rating|grade|feedback|score|stars|vote|like|thumb|opinion|sentiment")
 _VERDICT = (
     r"[a-f][+-]?|(dis)?liked?|(thumbs.?)?(up|down)|positive|negative|neutral|good|bad|[★☆*]+|[\d.]+ ?(/ ?\d+|stars?)"
@@ -26,7 +26,8 @@ _FAR = 4  # widths of the scale
 def unread_rating_notes(table: Table, found: dict[str, int]) -> list[str]:
     """For a table read with no ratings, a caution if a column that was left out could hold them."""
     unused = [position for position in range(table.width) if position not in found.values()]
-    likely = [position for position in unused if _could_be_ratings(table, position, alone=len(unused) == 1)]
+    alone = len(unused) == 1 and not found.keys() & WEIGHING.keys()
+    likely = [position for position in unused if _could_be_ratings(table, position, alone=alone)]
     if not likely:
         return []
     names = [table.name(position) if table.header else str(position + 1) for position in likely]

@@ -23,7 +23,12 @@ _ITEM = ["item", *_names("item movie product book artist song track app business
 _ITEM += _names("", "iid asin parentasin isbn sku")
 _RATING = _names("", "rating ratings overall stars starrating score bookrating userrating rate label click clicked")
 _TIME = _names("", "timestamp unixreviewtime time datetime date ts createdat ratedat reviewtime reviewdate ratingdate")
+_TIME += _names("", "eventtime eventtimestamp eventdate")
 _REVIEW = _names("", "review reviewtext reviewbody reviews text comment comments")
+_AMOUNT = _names("", "weight weights count counts cnt plays playcount playcounts numplays listens listencount")
+_AMOUNT += _names("", "quantity qty viewcount clickcount purchasecount eventcount eventstrength")
+_EVENT = _names("", "event eventtype eventname action actiontype behavior behaviour behaviortype behaviourtype")
+_EVENT += _names("", "interaction interactiontype activitytype")
 _TRUSTER = _names("truster trustor source follower", "src from fromuser fromid user1 usera") + _USER
 _TRUSTEE = _names("trustee target followee friend trusteduser", "dst to touser toid user2 userb trusted followed")
 _WEIGHT = _names("", "weight trust trustvalue trustrating strength sign value score rating")
@@ -48,7 +53,9 @@ ID_LISTS = {
     "item": Kind("items", {"item": [*_ITEM, "id"]}, 1, None),
 }
 ITEMS_BY_USER = Kind("items", {"item": [*_ITEM, "id"], "user": _USER}, 1, None)
-ROLES = {*RATINGS.roles, *TRUST.roles}
+# Further roles in the ratings table. They have no place in the order of a table with no header, and may be context.
+WEIGHING = {"weight": _AMOUNT, "event": _EVENT}
+ROLES = {*RATINGS.roles, *TRUST.roles, *WEIGHING}
 SKIPPED = ("", "_", "-")
 
 
@@ -76,7 +83,8 @@ def _parse(columns: Columns, flag: str) -> tuple[dict[str, Any], list[str] | Non
         columns = {role.strip(): name.strip() for role, name in pairs}
     mapped = {}
     for key, value in columns.items():
-        role, name = (key, value) if key in ROLES else (value, key)  # the other way round is how pandas renames
+        is_renaming = key not in ROLES or (key == "event" and value in RATINGS.roles)  # the way round that pandas has
+        role, name = (value, key) if is_renaming else (key, value)
         if role not in ROLES:
             raise UserError(f"{flag} names {shown(key)}, which is not one of {', '.join(sorted(ROLES))}.")
         mapped[role] = name
@@ -111,8 +119,23 @@ class Wanted:
         if kind is not RATINGS:
             own, names = _parse(getattr(options, kind.setting) if kind.setting else None, f"--{kind.setting}")
             mapped = mapped | own
-        mapped = {role: name for role, name in mapped.items() if role in kind.roles}
+        roles = {*kind.roles, *(WEIGHING if kind is RATINGS else ())}
+        mapped = {role: name for role, name in mapped.items() if role in roles}
         return cls(kind, options, mapped, names, extra, strict)
+
+    def unmapped(self, role: str) -> Self:
+        """The same, as if the caller had named no column for `role`."""
+        return dataclasses.replace(self, mapped={key: name for key, name in self.mapped.items() if key != role})
+
+    def is_left_out(self, role: str) -> bool:
+        return self.mapped.get(role, role) in (None, *SKIPPED)
+
+    def named_position(self, table: Table, role: str) -> int | None:
+        """Where the table has the column that the caller named for `role`, if it does."""
+        if role not in self.mapped or self.is_left_out(role):
+            return None
+        header = self.header(table) or []
+        return self._find(table, header, [plain_name(name) for name in header], self.mapped[role])
 
     @property
     def flag(self) -> str:
@@ -141,7 +164,7 @@ class Wanted:
             elif self.strict:
                 raise UserError(f"{table.source} has no column {shown(name)}. Its columns are {listed(header)}.")
         for role, usual in self.kind.roles.items():
-            if role not in found and self.mapped.get(role, role) not in (None, *SKIPPED):
+            if role not in found and not self.is_left_out(role):
                 free = {name for position, name in enumerate(plain) if position not in found.values()}
                 if names := [name for name in dict.fromkeys(usual) if name in free]:
                     if role in ID_LISTS and len(names := self._likeliest(role, names)) > 1:
@@ -152,9 +175,24 @@ class Wanted:
                         )
                     name = names[0]
                     found[role] = self._only(table, [p for p, other in enumerate(plain) if other == name], name)
+        if self.kind is RATINGS:
+            found |= self._weighing(plain, found)
         if self.kind.setting is None and table.width == 1 and not found and not self._is_other_role(plain[0]):
             found = {next(iter(self.kind.roles)): 0}
         return self._checked(table, found, f"Its columns are {listed(header)}.")
+
+    def _weighing(self, plain: list[str], found: dict[str, int]) -> dict[str, int]:
+        """The weight and event columns that their names alone point to."""
+        context = {plain_name(name) for name in (*self.extra, *self.options.context_columns)}
+        free = {name: p for p, name in enumerate(plain) if p not in found.values() and plain.count(name) == 1}
+        # Beside ratings, a `count` or an `action` is more likely some other fact about the row.
+        is_rated, more = "rating" in found or self.options.counts is False, {}
+        for role, usual in WEIGHING.items():
+            is_expected = not is_rated or (role == "event" and self.options.events is not None)
+            names = [name for name in (usual if is_expected else [role]) if name in free and name not in context]
+            if names and role not in (*found, *context) and not self.is_left_out(role):
+                more[role] = free[names[0]]
+        return more
 
     def _likeliest(self, role: str, names: list[str]) -> list[str]:
         """Those of the plain `names` that have an equal claim to be the user or the item."""
@@ -221,11 +259,9 @@ class Wanted:
         if outside := [role for role, position in numbered.items() if not 0 <= position < table.width]:
             raise UserError(f"{self.flag}: {outside[0]} must be a position from 1 to {table.width} in {table.source}.")
         usual = roles[: self.kind.required] if numbered else roles
-        found = {
-            role: p
-            for p, role in enumerate(usual[: table.width])
-            if self.mapped.get(role, role) not in (None, *SKIPPED)
-        }
+        if self.kind is RATINGS and self.options.counts and "rating" not in self.mapped:
+            usual = ["weight" if role == "rating" else role for role in usual]
+        found = {role: p for p, role in enumerate(usual[: table.width]) if not self.is_left_out(role)}
         return self._checked(table, found | numbered, f"It has {table.width} column(s), split by --separator.")
 
     def _has_other_columns(self, table: Table) -> bool:

@@ -29,12 +29,13 @@ _CONFIRM = "If all are, name the weights with --trust_columns=weight=NAME, or we
 
 
 class RawLinks(NamedTuple):
-    """Links as the source gave them."""
+    """Links as the source gave them. `claims_weight`: whether a weight that `columns` names is this table's."""
 
     truster: Coded
     trustee: Coded
     weight: np.ndarray
     notes: list[str]
+    claims_weight: bool
 
 
 def _edges(graph: Any) -> pd.DataFrame:
@@ -52,6 +53,10 @@ def read_trust(source: Any, options: ReadOptions) -> RawLinks:
         source, options = _edges(source), dataclasses.replace(options, columns=None)
     wanted = Wanted.of(TRUST, options, strict=True)
     table = open_table(source, wanted)
+    is_shared = "weight" not in Wanted.of(TRUST, dataclasses.replace(options, columns=None)).mapped
+    claims_weight = is_shared and wanted.named_position(table, "weight") is not None
+    if is_shared and not claims_weight and not wanted.is_left_out("weight"):
+        wanted = wanted.unmapped("weight")  # `columns` means the ratings' weight
     found, notes = wanted.locate(table), list[str]()
     weight = np.ones(table.length)
     if "weight" in found:
@@ -68,7 +73,7 @@ def read_trust(source: Any, options: ReadOptions) -> RawLinks:
         elif not is_told:
             _refuse_unnamed_weights(table, name, distinct, has_weights="weight" in found)
     truster, trustee = code_pair(table, found["truster"], found["trustee"])
-    return RawLinks(truster, trustee, weight, wanted.notes(table, found) + notes)
+    return RawLinks(truster, trustee, weight, wanted.notes(table, found) + notes, claims_weight)
 
 
 def _signs(distinct: Column) -> np.ndarray:

@@ -52,7 +52,7 @@ def _ml_100k(ratings: Path, movies: Path) -> Dataset:
 
 def _frappe(logs: Path) -> Dataset:
     """Each log with label 1, and two apps that the user did not use in that context with label -1."""
-    used = merged(load(logs, context=FRAPPE_CONTEXT))
+    used = merged(load(logs, context=FRAPPE_CONTEXT, columns="weight=_")).replace(weight=None)  # `cnt` is the label
     situation = pd.factorize(row_keys([(used.user, len(used.user_ids)), *context_codes(used.context)]))[0]
     apps, bits = len(used.item_ids), row_hashes(used, "negatives")
     log, item = np.tile(np.arange(len(used)), 3), np.tile(used.item, 3)
