@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxrec.auto import selection
+from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import item_features
 from jaxrec.data.io.scanning import Scan, read_share
 from jaxrec.data.repeats import merged
@@ -19,6 +20,7 @@ from jaxrec.errors import UserError
 from jaxrec.host import logs
 from jaxrec.host.files import PathLike
 from jaxrec.models import ensemble, registry
+from jaxrec.models.common import trend
 from jaxrec.models.config import configure
 from jaxrec.models.contract import Model
 from jaxrec.runtime import isolation
@@ -41,6 +43,8 @@ def fit(
     seed: int = 0,
     task: str | None = None,
     preset: str | None = None,
+    validation: Any = None,
+    repeats: bool = False,
     devices: placement.Devices = None,
     checkpoint: PathLike | None = None,
     progress: bool = True,
@@ -48,8 +52,8 @@ def fit(
 ) -> Fitted:
     """Trains a model on every row of `data`.
 
-    Where the model stops early or has settings left open, it first trains on nine tenths of the rows to let the rest
-    decide, and then again on all of them.
+    Where the model stops early or has settings left open, it first trains without the validation rows to let them
+    decide, and then again on all the rows.
 
     Args:
         model: a name from `list_models`, or a `Model`.
@@ -57,6 +61,10 @@ def fit(
         seed: the same seed gives the same bits on CPU.
         task: "rating", "click" or "ranking". The default follows the data.
         preset: "paper" for the method as published.
+        validation: "random" or "time" for a random or the newest tenth of the rows, "last" for each user's last row,
+            or a table of other rows, which are never trained on. Ratings and clicks default to "random". Lists follow
+            the `split` that made `data`; or else "time" if rows have dates, and "last" if they have only an order.
+        repeats: whether lists may hold items that their user has had, in validation and by default afterwards.
         devices: a number, a list of JAX devices or "all", to share the work among.
         checkpoint: a folder for progress. Repeating a killed call resumes from it; a finished call empties it.
         progress: whether to write the task and progress bars to standard error.
@@ -74,6 +82,8 @@ def fit(
         seed=seed,
         task=task,
         preset=preset,
+        validation=validation,
+        repeats=repeats,
         devices=devices,
         folder=checkpoint,
         progress=progress,
@@ -96,6 +106,8 @@ def make_trainer(
     seed: int = 0,
     task: str | None = None,
     preset: str | None = None,
+    validation: Any = None,
+    repeats: bool = False,
     devices: placement.Devices = None,
     folder: PathLike | None = None,
     progress: bool = False,
@@ -116,20 +128,36 @@ def make_trainer(
         data = data.whole()
     for note in preparing.unused_notes(model, task, data) if progress else ():
         _log.info(note)
-    reading, data = Reading.of(data), preparing.training_data(model, config, task, data)
+    reading, data = Reading.of(data.unmerged or data), preparing.training_data(model, config, task, data)
     if offset := preparing.rating_offset(data, task):
         data = data.replace(rating=data.labels - offset)
+    plan = preparing.validation_of(validation, data, task, int(seed), bool(repeats), reading, offset)
+    data = preparing.only_used(model, config, preparing.as_validated(data, plan))
     loop = Loop(model.name, data, int(seed), mesh, progress)
     if model.settle is not None:
         config = configure(config, model.settle(model.settings(config, task), loop.data))
-    return Trainer(model, task, loop, None if folder is None else Path(folder), reading, offset), config
+    folder = None if folder is None else Path(folder)
+    return Trainer(model, task, loop, plan, folder, reading, offset, bool(repeats)), config
+
+
+def _for_lists(trainer: Trainer) -> Dataset:
+    """The rows with their times, which the model itself may not have been given."""
+    if trainer.task == "ranking" and trainer.loop.data.timestamp is not None:
+        return trainer.loop.data
+    rows = trainer.validation.rows
+    rows = merged(rows) if trainer.loop.data.unmerged else rows
+    return rows.replace(split_by=trainer.loop.data.split_by)
 
 
 def finish(trainer: Trainer, outcome: Outcome, started: float) -> Fitted:
     """The trained model, with the ids and history of the trainer's rows."""
     (trained, config, report, choices), data = outcome, trainer.loop.data
     folds_in = trained.model.fold_in is not None
-    scorer = Scorer.of(trained, data, for_fold_in=folds_in, offset=trainer.offset)
+    scorer = Scorer.of(trained, data, for_fold_in=folds_in, offset=trainer.offset, repeats=trainer.repeats)
+    if trained.model.name == "trending":
+        scorer = dataclasses.replace(scorer, trending=np.asarray(trained.params["scores"]))
+    elif trained.model.name != "popular" and trend.matters(rows := _for_lists(trainer)):
+        scorer = dataclasses.replace(scorer, trending=trend.shares(rows))
     if choices is not None:
         scorer = dataclasses.replace(scorer, chooser=Chooser.of(choices))
     return Fitted(

@@ -9,8 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.validation import usual_way
 from jaxrec.errors import UserError
 from jaxrec.models import variants
+from jaxrec.models.common import trend
+from jaxrec.models.repeat import REPEAT
 from jaxrec.models.variants import Variant
 
 
@@ -40,6 +43,10 @@ def _has_long_runs(data: Dataset) -> bool:
     return data.timestamp is not None and bool(np.median(data.user_counts[data.user]) > 20)
 
 
+def _looks_ahead(data: Dataset) -> bool:
+    return usual_way(data) != "random"
+
+
 def _inverse(thousands: float) -> float:
     return min(thousands, 8.2) ** 3 / 10
 
@@ -48,11 +55,14 @@ _BAYES = Candidate("bayes-mf", lambda size: 15 + 60 * size.rows + 0.3 * (size.us
 _LONG_CHAIN = Candidate("bayes-mf:epochs=60", lambda size: 3 * _BAYES.seconds(size) - 30, label="bayes-mf")
 _NEIGHBOURS = Candidate("item-knn", lambda size: 3 + 20 * size.rows)
 _MACHINE = Candidate("cfm", lambda size: 15 + 200 * size.rows, _has_context)
+_NEXT_ITEM = Candidate("next-item", lambda size: 8 + 15 * size.rows + size.items, _looks_ahead)
 # Most promising first.
 _CANDIDATES = {
     "rating": (_BAYES, _NEIGHBOURS),
     "click": (_BAYES, _MACHINE),
     "ranking": (
+        _NEXT_ITEM,
+        Candidate("trending", lambda size: 0.5 + size.rows, trend.matters),
         Candidate(
             "ials:reg=auto:confidence=auto:trust_weight=auto",
             lambda s: 8 + 12 * s.rows + 0.3 * (s.users + s.items),
@@ -79,7 +89,7 @@ class Plan(NamedTuple):
     seconds: float
 
 
-def plan(data: Dataset, task: str, budget: float, named: str = "") -> Plan:
+def plan(data: Dataset, task: str, budget: float, named: str = "", repeats: bool = False) -> Plan:
     if named:
         entries = [entry for entry in variants.entries(named, task) if entry != "auto"] or ["auto"]
         return Plan([_member(entry) for entry in entries], {}, budget)
@@ -100,6 +110,9 @@ def plan(data: Dataset, task: str, budget: float, named: str = "") -> Plan:
             left -= seconds
         else:
             left_out[variant.label] = f"not tried: it would take about {seconds:.0f} s, and {left:.0f} s were left"
+    # Random validation rows hold no repeat to judge by, unless repeats are asked for.
+    if task == "ranking" and data.unmerged is not None and (repeats or _looks_ahead(data)):
+        chosen.append(variants.parse(REPEAT))
     return Plan(chosen, left_out, budget - left)
 
 

@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrec.auto import blending, candidates
+from jaxrec.data.filters import relevant_rows
 from jaxrec.distributed import processes
 from jaxrec.errors import Diverged, UnsuitableData
 from jaxrec.models import ensemble
 from jaxrec.models.config import configure
 from jaxrec.models.contract import Trained
+from jaxrec.models.repeat import REPEAT
 from jaxrec.models.variants import Variant
 from jaxrec.ops import metrics
 from jaxrec.serving.choosing import Choices
 from jaxrec.serving.scoring import Scorer
 from jaxrec.training import preparing
-from jaxrec.training.trainer import Outcome, Run, Trainer, wants_validation
+from jaxrec.training.trainer import Outcome, Run, Trainer
 
 # Of a prediction one deviation above the mean, against the spread of the scores at the top of a list.
 # Chosen on validation rows of three public sets.
@@ -46,17 +48,21 @@ class _Selection(NamedTuple):
 def train(trainer: Trainer, config: ensemble.Config, started: float) -> Outcome:
     """The best blend for the trainer's task and, on ratings, another for what each user would choose."""
     data, deadline = trainer.loop.data, started + config.budget
-    plan = candidates.plan(data, trainer.task, config.budget, config.models)
+    plan = candidates.plan(data, trainer.task, config.budget, config.models, trainer.repeats)
     found, choices = _select(trainer, plan, deadline), None
     notes = found.notes
     if trainer.task == "rating" and not config.models and (liked := _choices(trainer)) is not None:
         trainer.loop.say("Now the models of what each user would choose, for lists.")
         lists = _select(liked, candidates.plan(liked.loop.data, "ranking", config.budget - plan.seconds), deadline)
+        if not np.isnan(lists.value):
+            forecast = f"{metrics.MAIN['ranking']} {lists.value:.4f}, on {liked.validation.words}"
+            notes = notes | {"lists: validation": forecast}
         notes = notes | {f"lists: {name}": note for name, note in lists.notes.items()}
         mean, deviation = float(data.labels.mean()), float(data.labels.std()) or 1.0
         choices = Choices(lists.trained, mean, deviation, _PREDICTION_WEIGHT / deviation)
     validation = {} if np.isnan(found.value) else {metrics.MAIN[trainer.task]: found.value}
     report = {"validation": validation, "stopped_at": {}, "curve": found.curve, "selection": notes}
+    report |= {"validated_on": trainer.validation.words} if validation else {}
     return Outcome(found.trained, config, report, choices)
 
 
@@ -67,33 +73,45 @@ def _choices(trainer: Trainer) -> Trainer | None:
         liked = preparing.only_likes(data.replace(rating=data.labels + trainer.offset))
     except UnsuitableData:
         return None
-    return dataclasses.replace(trainer, task="ranking", loop=dataclasses.replace(trainer.loop, data=liked))
+    validation = trainer.validation.for_lists(liked)
+    if (table := validation.table) is not None:
+        table = table.rows(relevant_rows(table.replace(rating=table.labels + trainer.offset), None))
+        validation = dataclasses.replace(validation, table=table)
+    loop = dataclasses.replace(trainer.loop, data=preparing.as_validated(liked, validation))
+    return dataclasses.replace(trainer, task="ranking", loop=loop, validation=validation)
 
 
 def _select(trainer: Trainer, plan: candidates.Plan, deadline: float) -> _Selection:
     data, notes = trainer.loop.data, dict(plan.left_out)
-    entries, blend = _validate(trainer, plan.variants, deadline, notes)
-    members, curve, counts = [], [], blend.weights > 0
+    entries, blend, for_repeats = _validate(trainer, plan.variants, deadline, notes)
+    members, curve, counts = [], [], (blend.weights > 0) | (for_repeats.weights > 0)
     for entry in itertools.compress(entries, counts):
         trainer.loop.say(f"  {entry.label}: training on every row")
         outcome = entry.trainer.refit(entry.config, entry.trial)
         members.append(outcome.trained)
         curve += [point | {"stage": f"{entry.label}: {point['stage']}"} for point in outcome.report["curve"]]
-    parts = sorted(zip(blend.shares, (entry.label for entry in entries), strict=True), reverse=True)
-    formula = " + ".join(f"{share:.2f} {label}" if share < 1 else label for share, label in parts if share > 0)
     error = data.labels.std() if np.isnan(blend.value) else blend.value
     weights, powers = blend.weights[counts], blend.powers[counts]
     if trainer.task == "ranking" and np.isnan(blend.value):
         weights, powers = blending.to_unit_spread(Scorer.of(members[0], data))
     trained = ensemble.assemble(members, weights, powers, data, error)
-    return _Selection(trained, blend.value, curve, {"blend": formula, "why": blend.why, **notes})
+    if for_repeats is not blend:
+        own = {name: np.float32(getattr(for_repeats, name)[counts]) for name in ("weights", "powers")}
+        trained = trained._replace(params=trained.params | {"for_repeats": own})
+        notes = {"blend with repeats": _formula(entries, for_repeats), **notes}
+    return _Selection(trained, blend.value, curve, {"blend": _formula(entries, blend), "why": blend.why, **notes})
+
+
+def _formula(entries: list[_Entry], blend: blending.Blend) -> str:
+    parts = sorted(zip(blend.shares, (entry.label for entry in entries), strict=True), reverse=True)
+    return " + ".join(f"{share:.2f} {label}" if share < 1 else label for share, label in parts if share > 0)
 
 
 def _validate(
     trainer: Trainer, planned: list[Variant], deadline: float, notes: dict[str, str]
-) -> tuple[list[_Entry], blending.Blend]:
-    """The candidates that ran, and their blend. `notes` gets a line for each candidate."""
-    task, held = trainer.task, trainer.validation_mask()
+) -> tuple[list[_Entry], blending.Blend, blending.Blend]:
+    """The candidates that ran, their blend, and that for lists with repeats. `notes` gets a line for each."""
+    task, held = trainer.task, trainer.validation.mask()
     entries: list[_Entry] = []
     scorers, failure = [], None
     for variant in planned:
@@ -103,15 +121,16 @@ def _validate(
             continue
         try:
             entry = _enter(trainer, variant)
-            needless = len(planned) == 1 and not wants_validation(variant.model, entry.config, task)
+            needless = len(planned) == 1 and not entry.trainer.needs_trial(entry.config)
             if needless or (validator := entry.trainer.validating(held)) is None:
                 why = "it was the only model tried" if needless else "there are too few rows to compare models on"
-                return [entry], blending.Blend(np.ones(1), np.zeros(1), np.ones(1), np.nan, np.full(1, np.nan), why)
+                alone = blending.Blend(np.ones(1), np.zeros(1), np.ones(1), np.nan, np.full(1, np.nan), why)
+                return [entry], alone, alone
             trial = validator.choose(entry.config)
         except (UnsuitableData, Diverged) as error:
             notes[variant.label], failure = f"left out: {error}", error
         else:
-            entries.append(entry._replace(trial=trial._replace(params={})))
+            entries.append(entry._replace(trial=validator.slimmed(trial)))
             scorers.append(validator.scorer(trial.config, trial.params))
             notes[variant.label] = _note(entries[-1], trial.value)
         trainer.loop.say(f"  {variant.label}: {notes[variant.label]}")
@@ -121,9 +140,16 @@ def _validate(
     # A member's own validation rows lack the inputs that it does not use, and another member may need them.
     validator = trainer.validating(held)
     assert validator is not None and validator.held_out is not None
-    blend = (blending.of_lists if task == "ranking" else blending.of_predictions)(scorers, validator.held_out)
-    notes |= {entry.label: _note(entry, value) for entry, value in zip(entries, blend.alone, strict=True)}
-    return entries, blend
+    blend = (blending.of_lists if task == "ranking" else blending.of_predictions)(
+        [scorer.with_repeats(trainer.repeats) for scorer in scorers], validator.held_out
+    )
+    values = zip(entries, blend.alone, strict=True)
+    notes |= {entry.label: _note(entry, value) for entry, value in values if entry.trainer.repeats == trainer.repeats}
+    if all(entry.trainer.repeats == trainer.repeats for entry in entries):
+        return entries, blend, blend
+    validator = dataclasses.replace(trainer, repeats=True).validating(held)
+    assert validator is not None and validator.held_out is not None
+    return entries, blend, blending.of_lists([scorer.with_repeats(True) for scorer in scorers], validator.held_out)
 
 
 def _note(entry: _Entry, value: float) -> str:
@@ -140,4 +166,5 @@ def _enter(trainer: Trainer, variant: Variant) -> _Entry:
     if model.settle is not None:
         config = configure(config, model.settle(model.settings(config, task), data))
     loop = dataclasses.replace(trainer.loop, name=model.name, data=data)
-    return _Entry(variant.label, dataclasses.replace(trainer, model=model, loop=loop), config)
+    repeats = trainer.repeats or model is REPEAT
+    return _Entry(variant.label, dataclasses.replace(trainer, model=model, loop=loop, repeats=repeats), config)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.dataset import Dataset, RuledOut
-from jaxrec.data.keys import context_codes, latest, row_keys
-from jaxrec.data.repeats import latest_rows
+from jaxrec.data.keys import context_codes, latest, pair_keys, row_keys
+from jaxrec.data.repeats import latest_rows, merged
 from jaxrec.errors import UserError
 
 
@@ -55,6 +55,28 @@ def threshold(data: Dataset, at_least: float, *, keep_ratings: bool = False) -> 
 def dislikes(labels: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
     """Marks what cannot be a like: 0 or less, where the `scale` (lowest, highest) is signed or is that of clicks."""
     return (labels < 0) | ((labels == 0) & (scale[0] < 0 or scale == (0, 1)))
+
+
+def relevant_rows(rows: Dataset, relevant: float | None, threshold: float | None = None) -> np.ndarray:
+    """The rows rated `relevant` or more; by default, those that meet the training `threshold` and are not negative."""
+    counts = np.ones(len(rows), bool) if rows.weight is None else rows.weight > 0
+    if relevant is not None:
+        return counts & (rows.labels >= relevant)
+    if rows.rating is None:
+        return counts
+    scale = (0, 1) if np.isin(rows.rating, (0, 1)).all() else rows.scale
+    return counts & ~dislikes(rows.rating, scale) & (rows.rating >= (-np.inf if threshold is None else threshold))
+
+
+def with_positive_weights(data: Dataset) -> Dataset:
+    """Merged `data` with each pair that has a negative weight ruled out, and without the rows of weight 0."""
+    rows = data.unmerged or data
+    if rows.weight is None or not data.total(np.count_nonzero(rows.weight <= 0)):
+        return data
+    pairs = pair_keys(rows.user, rows.item)
+    disliked = np.isin(pairs, data.team.gather(pairs[rows.weight < 0]))
+    counts = disliked | (rows.weight > 0)
+    return merged(rule_out(rows.rows(counts), disliked[counts]) if data.total(disliked.sum()) else rows.rows(counts))
 
 
 def rule_out(data: Dataset, low: np.ndarray) -> Dataset:

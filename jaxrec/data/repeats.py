@@ -26,10 +26,29 @@ def latest_rows(data: Dataset) -> np.ndarray | None:
 
 
 def merged(data: Dataset) -> Dataset:
-    """The latest row of each user, item and context, unless the pair has a later row that is ruled out."""
-    if (keep := latest_rows(data)) is not None:
-        data = data.rows(keep)
-    return without_overruled(data)
+    """The latest row of each user, item and context, unless the pair has a later row that is ruled out.
+
+    Where rows are events and not ratings, it has the weight of them all, and `unmerged` keeps them.
+    """
+    if (keep := latest_rows(data)) is None:
+        return without_overruled(data)
+    if not _adds_up(data):
+        return without_overruled(data.rows(keep))
+    summed = data.replace(weight=data.across_team(_totals)).rows(keep)
+    return without_overruled(summed).replace(unmerged=without_overruled(data))
+
+
+def _adds_up(data: Dataset) -> bool:
+    return data.weight is not None or data.task == "ranking"
+
+
+def _totals(data: Dataset) -> np.ndarray:
+    """For each row, the sum of the weights of its repeats. No number of views outweighs a dislike."""
+    pair = [(data.user, len(data.user_ids)), (data.item, len(data.item_ids))]
+    group = pd.factorize(row_keys(pair + context_codes(data.context)))[0]
+    weight = np.ones(len(data)) if data.weight is None else data.weight
+    against = np.bincount(group, np.minimum(weight, 0))
+    return np.where(against < 0, against, np.bincount(group, weight))[group]
 
 
 def without_overruled(data: Dataset) -> Dataset:
@@ -45,4 +64,5 @@ def repeat_notes(data: Dataset) -> list[str]:
     if (keep := latest_rows(data)) is None:
         return []
     same = "user and item" if data.context is None else "user, item and context"
-    return [f"{data.team.total(np.count_nonzero(~keep)):,} rows repeat a {same}; a model learns the latest of each."]
+    effect = "they add up" if _adds_up(data) else "a model learns the latest of each"
+    return [f"{data.team.total(np.count_nonzero(~keep)):,} rows repeat a {same}; {effect}."]

@@ -69,17 +69,15 @@ def _times(data: Dataset, by: str) -> np.ndarray:
     return data.timestamp
 
 
-def _newest(data: Dataset, share: float) -> np.ndarray:
-    """The rows after the cut that comes nearest to `share`. Rows with one time stay together."""
+def newest(data: Dataset, share: float) -> np.ndarray:
+    """The rows after the cut that comes nearest to `share`. Rows with one time stay together, so there may be none."""
     times = _times(data, "time")
     cut = np.quantile(times, 1 - share, method="higher")
     masks = [mask for mask in (times >= cut, times > cut) if mask.any() and not mask.all()]
-    if not masks:
-        raise UserError(f"A split by time is impossible: every row of {data.name} has the same timestamp.")
-    return min(masks, key=lambda mask: abs(mask.mean() - share))
+    return min(masks, key=lambda mask: abs(mask.mean() - share), default=np.zeros(len(data), bool))
 
 
-def _last_of_each_user(data: Dataset, seed: int, task: str | None) -> np.ndarray:
+def last_of_each_user(data: Dataset, seed: int, task: str | None) -> np.ndarray:
     mask = np.ones(len(data), bool)
     for values in (_times(data, "last"), draw(data, "last", seed, task)):  # the hash settles ties
         best = np.full(len(data.user_ids), values.min())
@@ -104,7 +102,7 @@ def _sides(data: Dataset, held_out: np.ndarray, also: Callable[[Dataset], np.nda
 
 
 def _by_rule(data: Dataset, holds_out: Callable[[Dataset], np.ndarray]) -> tuple[Dataset, Dataset]:
-    return _sides(data, holds_out(data), holds_out)
+    return _sides(data.replace(split_by="random"), holds_out(data), holds_out)
 
 
 def _by_time(data: Dataset, held_out: np.ndarray, group: Callable[[Dataset], np.ndarray]) -> tuple[Dataset, Dataset]:
@@ -123,6 +121,8 @@ def split(
     data: Dataset, test: float = 0.2, seed: int = 0, by: str = "random", *, task: str | None = None
 ) -> tuple[Dataset, Dataset]:
     """Splits the rows into (train, test). Trust links and item attributes stay with train.
+
+    Train remembers `by`, and a model of lists that is fitted on it holds out its validation rows in the same way.
 
     Args:
         data: the rows to split.
@@ -143,9 +143,11 @@ def split(
     if by == "random":
         return _by_rule(data, lambda rows: _below(draw(rows, "test", seed, task), test))
     if by == "time":
-        return _by_time(data, _newest(data, test), lambda rows: np.zeros_like(rows.user))
+        if not (held_out := newest(data, test)).any():
+            raise UserError(f"A split by time is impossible: every row of {data.name} has the same timestamp.")
+        return _by_time(data.replace(split_by=by), held_out, lambda rows: np.zeros_like(rows.user))
     if by == "last":
-        return _by_time(data, _last_of_each_user(data, seed, task), lambda rows: rows.user)
+        return _by_time(data.replace(split_by=by), last_of_each_user(data, seed, task), lambda rows: rows.user)
     raise UserError(f"by must be random, time or last, not {by!r}.")
 
 

@@ -17,6 +17,7 @@ from jaxrec.data.dataset import Dataset
 from jaxrec.data.io.loading import load, read_rows
 from jaxrec.data.io.options import ReadOptions
 from jaxrec.data.repeats import merged
+from jaxrec.data.validation import WAYS, way_of
 from jaxrec.distributed.placement import Devices
 from jaxrec.errors import Diverged, UnsuitableData, UserError
 from jaxrec.evaluation import provenance, resuming
@@ -29,6 +30,7 @@ from jaxrec.host.files import PathLike
 from jaxrec.models.variants import Variant
 from jaxrec.reports import report_files
 from jaxrec.runtime.isolation import isolated
+from jaxrec.serving.reading import Reading
 
 _log = logs.logger(__name__)
 
@@ -43,6 +45,8 @@ def compare(
     folds: int | None = None,
     by: str = "random",
     split_seed: int = 0,
+    validation: Any = None,
+    repeats: bool = False,
     task: str | None = None,
     trials: int = 0,
     metric: str | None = None,
@@ -71,6 +75,8 @@ def compare(
         folds: cross-validate over this many folds instead.
         by: "random", "time" or "last", as for `split`.
         split_seed: picks the test rows or the folds.
+        validation: as for `fit`. For lists, the default mirrors the test rows.
+        repeats: whether lists may hold items that their user has had, and such test rows count.
         task: "rating", "click" or "ranking". The default follows the data, unless no model named does that task.
         trials: tune each model with this many trials before each fit, on its training rows alone.
         metric: what decides the best. The default is RMSE, or NDCG@10 for ranking.
@@ -99,15 +105,21 @@ def compare(
     data = load(data, **options)
     also_lists = models is None and task is None and data.task == "rating"
     variants, task = line_up(models, data, task)
-    protocols = [Protocol.of(task, metric, cutoffs, relevant, negatives, activity, order)]
+    protocols = [Protocol.of(task, metric, cutoffs, relevant, negatives, activity, order, repeats)]
     seeds, trials = _check_seeds(seeds), check_count("trials", trials, 0)
-    pairs, split, cautions = _split(data, test, folds, by, split_seed, task, options)
+    pairs, split, cautions = _split(data, test, folds, by, split_seed, task, repeats, options)
     entrants = [(variant, [0]) for variant in variants]
     if also_lists:
         liked = liked_rating(pairs[0][0]) if relevant is None else relevant
-        protocols.append(Protocol.of("ranking", None, cutoffs, liked, negatives, activity, order))
-        entrants = [(variant, [0, 1]) for variant in variants] + [(ranker, [1]) for ranker in rankers(variants)]
-    runner = _Runner(trials, checkpoint or (None if out is None else Path(out, "cells")), devices, progress)
+        protocols.append(Protocol.of("ranking", None, cutoffs, liked, negatives, activity, order, repeats))
+        entrants = [(variant, [0, 1]) for variant in variants] + [(ranker, [1]) for ranker in rankers(variants, data)]
+    folder = checkpoint or (None if out is None else Path(out, "cells"))
+    is_named = validation is None or (isinstance(validation, str) and validation in WAYS)
+    if not is_named and (test is None or isinstance(test, numbers.Real)):
+        raise UserError("validation must be random, time or last; or a table, if the test rows are a table too.")
+    runner = _Runner(
+        trials, validation if is_named else _read_like(data, validation, options), folder, devices, progress
+    )
     runner.say(f"Comparing models for {task}{' and lists' * also_lists} on {data.name}, with {split}.")
 
     prepared = [[Fold(train, held_out, protocol) for protocol in protocols] for train, held_out in pairs]
@@ -136,6 +148,7 @@ def compare(
     asked: dict[str, Any] = {"seeds": seeds, "test": test, "folds": folds, "by": by, "split_seed": split_seed}
     asked |= {"task": None if also_lists else task, "trials": trials, "metric": metric, "order": order}
     asked |= {"cutoffs": protocols[0].cutoffs or None, "relevant": relevant, "negatives": negatives}
+    asked |= {"validation": validation, "repeats": repeats or None}
     about = provenance.describe(data, pairs, split, None if also_lists else variants, asked)
     about["rerun"] = rerun or about["rerun"]
     lists = Comparison(tuple(cells[1]), protocols[1], skipped[1], about) if len(protocols) > 1 else None
@@ -155,7 +168,7 @@ def _check_seeds(seeds: Any) -> list[int]:
 
 
 def _split(
-    data: Dataset, test: Any, folds: int | None, by: str, seed: int, task: str, options: dict[str, Any]
+    data: Dataset, test: Any, folds: int | None, by: str, seed: int, task: str, repeats: bool, options: dict[str, Any]
 ) -> tuple[list[tuple[Dataset, Dataset]], str, list[str]]:
     """The pairs of (train, test), how they were made in words, and what a reader should know of the test rows."""
     if folds is not None:
@@ -170,12 +183,10 @@ def _split(
     elif by != "random":
         raise UserError("The test rows are given, so by has nothing to split.")
     else:
-        context = pd.DataFrame() if data.context is None else data.context
-        numeric = context.select_dtypes("number").columns
-        options = {"time_unit": data.time_unit} | options
-        rows = read_rows(test, context=list(context), numeric=list(numeric), skip=("review",), **options).compact()
-        train, split, cautions = data, "the given test rows", list(rows.warnings)
-    if repeated := int(splits.repeating(train, distinct := merged(rows), task).sum()):
+        rows = _read_like(data, test, options)
+        train = data.replace(split_by=data.split_by or way_of(data, rows))
+        split, cautions = "the given test rows", list(rows.warnings)
+    if not repeats and (repeated := int(splits.repeating(train, distinct := merged(rows), task).sum())):
         overlap = f"{repeated:,} of {len(distinct):,} test rows are also training rows"
         split += f" ({overlap})"
         cautions.append(f"{overlap}, by user and item. Measures of lists leave them out.")
@@ -184,9 +195,16 @@ def _split(
     return [(train, rows)], split, cautions
 
 
+def _read_like(data: Dataset, source: Any, options: dict[str, Any]) -> Dataset:
+    context = pd.DataFrame() if data.context is None else data.context
+    numeric, options = context.select_dtypes("number").columns, Reading.of(data).options() | options
+    return read_rows(source, context=list(context), numeric=list(numeric), skip=("review",), **options).compact()
+
+
 @dataclasses.dataclass(frozen=True)
 class _Runner:
     trials: int
+    validation: str | Dataset | None
     folder: PathLike | None
     devices: Devices
     progress: bool
@@ -199,7 +217,17 @@ class _Runner:
         """One fit, measured under the protocol of each of `folds`, which share their rows; or what was kept of that."""
         first, trials, identity = folds[0], self.trials if variant.model.space else 0, None
         if self.folder is not None:
-            rows = (first.train.fingerprint, first.train.threshold, first.test.fingerprint, variant.without)
+            rows: tuple[Any, ...] = (
+                first.train.fingerprint,
+                first.train.threshold,
+                first.test.fingerprint,
+                variant.without,
+            )
+            rows += (
+                first.train.split_by,
+                first.train.time_unit,
+                getattr(self.validation, "fingerprint", self.validation),
+            )
             tuned, config = (trials, sorted(variant.settings)) if trials else None, variant.config(first.protocol.task)
             identity = (rows, variant.model, config, variant.task, seed, tuned, [fold.protocol for fold in folds])
         facts, arrays = resuming.remembered(
@@ -220,7 +248,12 @@ class _Runner:
     ) -> resuming.Record:
         train, task, started = variant.given(folds[0].train), folds[0].protocol.task, time.perf_counter()
         how = {"seed": seed, "task": variant.task or task, "preset": variant.preset, "progress": False}
-        how |= {"devices": self.devices, **variant.settings}
+        how |= {
+            "devices": self.devices,
+            "validation": self.validation,
+            "repeats": folds[0].protocol.repeats,
+            **variant.settings,
+        }
         if trials:
             model = jaxrec.tune(variant.model, train, trials=trials, out=scratch, **how).model
         else:

@@ -35,7 +35,7 @@ def line_up(models: Models, data: Dataset, task: str | None) -> tuple[list[Varia
     if task is None:
         usual = not named or any(data.task in variant.model.tasks for variant in named)
         task = data.task if usual else named[0].model.tasks[0]
-    variants = {name: parse(name) for name in BASELINES[task]}
+    variants = {name: parse(name) for name in _baselines(task, data)}
     for variant in named:
         if variants.setdefault(variant.label, variant) != variant:
             raise UserError(f"Two different models are both called {variant.label!r}. Give each its own name.")
@@ -45,12 +45,15 @@ def line_up(models: Models, data: Dataset, task: str | None) -> tuple[list[Varia
     return list(variants.values()), task
 
 
-def rankers(beside: list[Variant]) -> list[Variant]:
+def rankers(beside: list[Variant], data: Dataset) -> list[Variant]:
     """The ranking models that the lists of a default comparison on ratings are set against."""
     taken = {variant.label for variant in beside}
-    return [
-        parse(name) for name in (*BASELINES["ranking"], *_QUICK_RANKERS, *_registered("ranking")) if name not in taken
-    ]
+    names = (*_baselines("ranking", data), *_QUICK_RANKERS, *_registered("ranking"))
+    return [parse(name) for name in names if name not in taken]
+
+
+def _baselines(task: str, data: Dataset) -> tuple[str, ...]:
+    return (*BASELINES[task], *["trending"] * (task == "ranking" and data.has_dates))
 
 
 def _default(task: str) -> list[str]:

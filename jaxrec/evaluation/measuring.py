@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.filters import dislikes
+from jaxrec.data.filters import dislikes, relevant_rows
 from jaxrec.data.repeats import merged
 from jaxrec.data.splits import repeating
 from jaxrec.errors import UserError
 from jaxrec.evaluation import negatives as sampling
-from jaxrec.evaluation.protocol import check_cutoffs, rank_test, read_test, relevant_rows
+from jaxrec.evaluation.protocol import check_cutoffs, rank_test, read_test
 from jaxrec.models.config import suggest
 from jaxrec.ops import metrics
 from jaxrec.serving import held_out
@@ -49,6 +49,7 @@ class Protocol:
     negatives: int | None
     activity: tuple[int, ...]
     order: str = "choice"
+    repeats: bool = False
 
     @classmethod
     def of(
@@ -60,6 +61,7 @@ class Protocol:
         negatives: int | None,
         activity: Iterable[int],
         order: str = "choice",
+        repeats: bool = False,
     ) -> Self:
         ranks = task == "ranking" or any(option is not None for option in (cutoffs, relevant, negatives))
         lengths = sorted(set(check_cutoffs(cutoffs)), key=lambda n: (n != 10, n)) if ranks else []
@@ -70,8 +72,10 @@ class Protocol:
         if chosen not in testable:
             raise UserError(f"Models cannot be compared by {metric!r} here. {suggest(str(metric), testable)}")
         count = None if negatives is None else check_count("negatives", negatives)
+        if repeats and count is not None:
+            raise UserError("Sampled negatives are never a user's own items, so they cannot be used with repeats.")
         edges = tuple(sorted({0, *(check_count("activity", edge, 0) for edge in activity)}))
-        return cls(task, chosen, tuple(lengths), relevant, count, edges, check_order(order))
+        return cls(task, chosen, tuple(lengths), relevant, count, edges, check_order(order), bool(repeats))
 
     @property
     def groups(self) -> list[str]:
@@ -103,7 +107,9 @@ class Fold:
 
     def can_judge_lists(self) -> bool:
         train, test = self.train, merged(self.test)
-        wanted = relevant_rows(test, self.protocol.relevant) & ~repeating(train, test, "ranking")
+        wanted = relevant_rows(test, self.protocol.relevant) & (
+            self.protocol.repeats | ~repeating(train, test, "ranking")
+        )
         raters = train.user_ids[np.unique(train.user[relevant_rows(train, None)])]
         return bool(test.user_ids.isin(raters)[test.user[wanted]].any())
 

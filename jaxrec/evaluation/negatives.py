@@ -3,10 +3,11 @@
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
+from jaxrec.data.filters import relevant_rows
 from jaxrec.data.keys import pair_keys
 from jaxrec.data.splits import repeating
 from jaxrec.errors import UserError
-from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE, relevant_rows
+from jaxrec.evaluation.protocol import NOTHING_TO_JUDGE
 from jaxrec.host import memory
 from jaxrec.serving.fitted import Fitted
 from jaxrec.serving.held_out import Rankings

@@ -1,5 +1,6 @@
 """Measuring a fitted model on test rows."""
 
+import dataclasses
 import numbers
 import warnings
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.filters import dislikes
+from jaxrec.data.filters import relevant_rows
 from jaxrec.data.repeats import merged
 from jaxrec.errors import UserError
 from jaxrec.models.contract import Query
@@ -38,6 +39,7 @@ def evaluate(
     cutoffs: int | Iterable[int] | None = None,
     relevant: float | None = None,
     order: str = "choice",
+    repeats: bool | None = None,
     **options: Any,
 ) -> dict[str, float]:
     """The metrics of the model's task on `test`, then counts of what they cover.
@@ -49,6 +51,7 @@ def evaluate(
         relevant: the lowest rating that counts as relevant in a list. The default is the model's threshold, or else
             every row but negative ones. With this or `cutoffs`, a rating or click model is measured on lists too.
         order: as for `Fitted.recommend`.
+        repeats: whether lists may hold items that their user has had, and such test rows count. By default as in `fit`.
         **options: those of `load`, such as `columns` and `encoding`.
 
     Example:
@@ -56,12 +59,14 @@ def evaluate(
         >>> jaxrec.evaluate(jaxrec.fit("popular", rows, progress=False), {"user": ["bob"], "item": ["jam"]})["hr@10"]
         1.0
     """
+    model = dataclasses.replace(model, scorer=model.scorer.with_repeats(repeats))
     scorer, ranks = model.scorer, model.task == "ranking" or cutoffs is not None or relevant is not None
     lengths = check_cutoffs(cutoffs)
     rows, query, repeated = test = read_test(model, test, need_rating=relevant is not None, **options)
     # For clicks in context, another context is another question.
-    if repeated.any() and not (model.task == "click" and (rows.context is not None or model.reading.context)):
-        consequence = " They cannot be listed, so the measures of lists leave them out." * ranks
+    in_context = model.task == "click" and (rows.context is not None or model.reading.context)
+    if repeated.any() and not in_context and not (scorer.repeats and model.task == "ranking"):
+        consequence = " The measures of lists leave them out, unless repeats=True." * (ranks and not scorer.repeats)
         message = f"{repeated.sum():,} of {len(rows):,} test rows repeat a training row's user and item.{consequence}"
         warnings.warn(message, stacklevel=3)
     values: dict[str, float] = {}
@@ -104,19 +109,12 @@ def read_test(model: Fitted, test: Any, *, need_rating: bool = False, **options:
     return Test(rows, query, model.scorer.seen(users).holds(owner, query.item))
 
 
-def relevant_rows(rows: Dataset, relevant: float | None, threshold: float | None = None) -> np.ndarray:
-    """The rows rated `relevant` or more; by default, those that meet the training `threshold` and are not negative."""
-    if relevant is not None:
-        return rows.labels >= relevant
-    if rows.rating is None:
-        return np.ones(len(rows), bool)
-    scale = (0, 1) if np.isin(rows.rating, (0, 1)).all() else rows.scale
-    return ~dislikes(rows.rating, scale) & (rows.rating >= (-np.inf if threshold is None else threshold))
-
-
 def rank_test(model: Fitted, test: Test, k: int, relevant: float | None, order: str) -> tuple[held_out.Rankings, int]:
     """Full rankings for the test users who have training rows, and the number of other users with a relevant row."""
     scorer, (rows, query, repeated) = model.scorer, test
+    if scorer.repeats:
+        users, owner = np.unique(query.user, return_inverse=True)
+        repeated = scorer.unlisted(users).holds(owner, query.item)
     wanted = relevant_rows(rows, relevant, model.reading.threshold) & ~repeated
     warm = scorer.history.length[query.user] > 0
     if not (wanted & warm).any():

@@ -17,6 +17,7 @@ from jaxrec.models.variants import Variant
 from jaxrec.ops import cores
 from jaxrec.version import VERSION
 
+_TABLES = ("test", "validation")
 _USUAL = {"by": "random", "split_seed": 0, "trials": 0, "order": "choice"}
 
 
@@ -43,7 +44,7 @@ def describe(
 ) -> dict[str, Any]:
     """The data, split, software and hardware, and the call that repeats the work. No `variants` means the default."""
     given = [
-        f"{name}={value!r}" if name != "test" or isinstance(value, numbers.Real | str) else "test=test"
+        f"{name}={value!r}" if name not in _TABLES or isinstance(value, numbers.Real | str) else f"{name}={name}"
         for name, value in asked.items()
         if value is not None and (name not in _USUAL or value != _USUAL[name])
     ]

@@ -76,12 +76,14 @@ def tune(
     seed: int = 0,
     task: str | None = None,
     preset: str | None = None,
+    validation: Any = None,
+    repeats: bool = False,
     out: PathLike | None = None,
     devices: Devices = None,
     progress: bool = True,
     **settings: Any,
 ) -> Tuning:
-    """Searches with Optuna's TPE sampler. Give it training rows only: it holds a tenth of them out to judge by.
+    """Searches with Optuna's TPE sampler. Give it training rows only: it holds some out to judge by, as `fit` does.
 
     The first trial is the default config. A trial that fails is recorded and passed over.
 
@@ -89,11 +91,13 @@ def tune(
         model: a name from `list_models`, or a `Model`.
         data: a `Dataset`, or a table that `load` takes.
         trials: how many configs to try.
-        folds: judge each by this many folds instead, which is slower and steadier.
+        folds: judge each by this many random folds instead, which is slower and steadier.
         space: a `Range` or a list of values for each field to search. The default is the model's own.
         seed: fixes the validation rows, the search and each fit.
         task: as for `fit`.
         preset: as for `fit`.
+        validation: as for `fit`.
+        repeats: as for `fit`.
         out: a folder for each finished trial. Repeating a killed call, or asking for more trials, resumes from it.
         devices: as for `fit`.
         progress: whether to write progress to standard error.
@@ -104,7 +108,10 @@ def tune(
         3
     """
     started, trials = time.perf_counter(), check_count("trials", trials)
-    trainer, config = make_trainer(model, data, settings, seed=seed, task=task, preset=preset, devices=devices)
+    if folds is not None and not (validation is None or (isinstance(validation, str) and validation == "random")):
+        raise UserError("folds makes equal random parts, so it cannot be used with another validation.")
+    how: dict[str, Any] = {"seed": seed, "task": task, "preset": preset, "repeats": repeats, "devices": devices}
+    trainer, config = make_trainer(model, data, settings, validation=validation if folds is None else "random", **how)
     name, metric = trainer.model.name, metrics.MAIN[trainer.task]
     space = _check_space(trainer.model, config, space, settings)
     if not space:
@@ -158,7 +165,7 @@ def _check_space(model: Model, config: Any, space: Space | None, fixed: Mapping[
 def _validators(trainer: Trainer, folds: int | None) -> list[Trainer]:
     masks: list[Any] = [None]
     if folds is not None:
-        fold = draw(trainer.loop.data, "tuning", trainer.loop.seed, trainer.task) % np.uint64(
+        fold = draw(trainer.validation.rows, "tuning", trainer.loop.seed, trainer.task) % np.uint64(
             check_count("folds", folds, 2)
         )
         masks = [fold == number for number in range(min(folds, trainer.loop.data.size))]
@@ -186,7 +193,9 @@ def _attempt(validators: list[Trainer], config: Any, folder: Path | None) -> tup
         (validator.loop.data.fingerprint, validator.held_out and validator.held_out.fingerprint)
         for validator in validators
     ]
-    facts, _ = resuming.remembered(folder, (rows, first.model, first.task, first.loop.seed, config), work)
+    facts, _ = resuming.remembered(
+        folder, (rows, first.model, first.task, first.loop.seed, first.loop.data.split_by, first.repeats, config), work
+    )
     return Run(configure(config, facts["config"]), {}, facts["stops"], facts["curve"], facts["value"]), facts["seconds"]
 
 

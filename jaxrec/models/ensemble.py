@@ -51,6 +51,11 @@ def assemble(members: Sequence[Trained], weights: Any, powers: Any, data: Datase
     return Trained(ENSEMBLE, config, params)
 
 
+def for_repeats(params: Params) -> Params:
+    """With the w and γ for lists that may repeat a user's items, where those are not the usual ones."""
+    return params | params.get("for_repeats", {})
+
+
 def members_of(config: Members, params: Params) -> list[Trained]:
     return [
         Trained(model, settings, params["members"][str(n)] | {"users": params["users"][str(n)]})
@@ -116,6 +121,6 @@ ENSEMBLE = Model(
     fold_in=_fold_in,
     deviation=_deviation,
     half_width=_half_width,
-    uses=("trust", "reviews", "items", "context", "timestamps"),
+    uses=("trust", "reviews", "items", "context", "timestamps", "weights"),
 )
 MODELS = (ENSEMBLE,)

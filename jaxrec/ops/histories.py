@@ -19,6 +19,7 @@ from scipy import sparse
 from jaxrec.data.dataset import Dataset, round_up
 from jaxrec.data.team import ALONE, Team
 from jaxrec.ops import cores, noise
+from jaxrec.ops.search import partition_point
 from jaxrec.ops.spread import spread
 
 Carry = TypeVar("Carry")
@@ -153,6 +154,25 @@ def dots(histories: Histories, rows: Array, other: Callable[[Array, Array], Arra
         return sums.at[owner].add(jnp.where(mask, terms, 0).sum(axis=1))
 
     return each_tile(histories, rows, add, jnp.zeros(len(rows)))
+
+
+def entries_at(histories: Histories, rows: Array, columns: Array) -> Array:
+    """The matrix at (rows, columns), which broadcast, by a binary search of each row."""
+    rows, columns = jnp.broadcast_arrays(rows, columns)
+    start, end = histories.start[rows], histories.start[rows] + histories.length[rows]
+    entry = partition_point(lambda entry: histories.columns[entry] < columns, start, end)
+    return jnp.where((entry < end) & (histories.columns[entry] == columns), histories.values[entry], 0)
+
+
+def weighted_sums(histories: Histories, rows: Array, weights: Array, width: int) -> Array:
+    """(n, width): for `rows` (n, m) and `weights` (m,), the weighted sum of each m rows of the matrix."""
+
+    def add(sums: Array, owner: Array, entry: Array, mask: Array) -> Array:
+        group, place = jnp.divmod(owner, rows.shape[1])
+        terms = jnp.where(mask, histories.values[entry], 0) * weights[place, None]
+        return sums.at[group[:, None], histories.columns[entry]].add(terms)
+
+    return each_tile(histories, rows.ravel(), add, jnp.zeros((len(rows), width)))
 
 
 def whole_times(histories: Histories, table: Array) -> Array:

@@ -18,7 +18,7 @@ from jaxrec.host import memory
 from jaxrec.host.files import PathLike, atomic_write
 from jaxrec.version import VERSION
 
-FORMAT = 2
+FORMAT = 3
 _DIGEST_BYTES = 32
 _HEADER = "header"
 Tree = dict[str, Any]

@@ -21,7 +21,6 @@ from jaxrec.models.config import suggest
 from jaxrec.models.contract import Params, Query, normal_half_width
 from jaxrec.runtime import isolation
 from jaxrec.serving import folding, lookup, requests, saving, similarity
-from jaxrec.serving.history import Exclusions
 from jaxrec.serving.listing import Lists
 from jaxrec.serving.reading import Reading
 from jaxrec.serving.requests import NamedItems
@@ -38,7 +37,7 @@ class Fitted:
         config: the settings it was trained with, those chosen on validation rows included.
         user_ids: the users it knows.
         item_ids: the items it knows.
-        report: how training went: `seed`, `rows`, `seconds`, `validation`, `stopped_at` and `curve`.
+        report: how training went: `seed`, `rows`, `seconds`, `validation`, `validated_on`, `stopped_at` and `curve`.
     """
 
     scorer: Scorer
@@ -86,6 +85,8 @@ class Fitted:
             **dataclasses.asdict(self.config),
             **{f"{stage} stopped at epoch": epoch for stage, epoch in self.report["stopped_at"].items()},
             **{f"validation {metric}": value for metric, value in self.report["validation"].items()},
+            **({"validated on": self.report["validated_on"]} if "validated_on" in self.report else {}),
+            **({"repeats": True} if self.scorer.repeats else {}),
             **({} if self.reading.threshold is None else {"threshold": self.reading.threshold}),
             **self.report.get("selection", {}),
             **({} if describe is None else describe(self.scorer.config, jax.device_get(self.scorer.params))),
@@ -93,7 +94,7 @@ class Fitted:
 
     def read(self, source: Any, context: Sequence[str] = (), **options: Any) -> Dataset:
         """Rows from a table, read as the training table was, with any further `context` columns."""
-        coder, options = self.scorer.coder, {"time_unit": self.reading.time_unit} | options
+        coder, options = self.scorer.coder, self.reading.options() | options
         rows = read_rows(source, context=(*coder.fields, *context), numeric=coder.numeric, **options)
         self._warn_of_unseen(rows.context)
         return rows
@@ -119,7 +120,8 @@ class Fitted:
         if not 0 < interval < 1:
             raise UserError(f"interval must be between 0 and 1, such as 0.9, not {interval!r}.")
         scorer = self.scorer
-        unused = ("rating", "review") if "timestamps" in scorer.model.uses else ("rating", "review", "timestamp")
+        reads_day = "timestamps" in scorer.model.uses
+        unused = ("rating", "review", "weight", *(() if reads_day else ("timestamp",)))
         rows = self.read(pairs, skip=unused, **options)
         query = self.locate(rows)
         prediction = scorer.pairs(query)
@@ -156,7 +158,7 @@ class Fitted:
         exclude: Any = None,
         candidates: Any = None,
         context: Mapping[str, Any] | None = None,
-        repeats: bool = False,
+        repeats: bool | None = None,
         order: str = "choice",
         **options: Any,
     ) -> Iterator[pd.DataFrame]:
@@ -168,18 +170,19 @@ class Fitted:
             exclude: items never to list, given as `users` may be. A table with users and items applies user by user.
             candidates: the only items to list, given as `exclude` may be. The default is every training item.
             context: one value for any of the model's context columns.
-            repeats: whether items that a user has a row for may be listed. Ruled-out ones never are.
+            repeats: whether items that a user has a row for may be listed, by default as in `fit`. Ruled-out ones
+                never are.
             order: "rating" orders by the predicted rating or click alone.
             **options: those of `load`, for arguments that are files.
         """
         if not isinstance(top, numbers.Integral) or top < 1:
             raise UserError(f"top must be a whole number, 1 or more, not {top!r}.")
         ReadOptions.of(**options)
-        scorer, situation = self.scorer, self._situation(context)
+        scorer, situation = self.scorer.with_repeats(repeats), self._situation(context)
         ids = self.user_ids if users is None else read_ids(users, "user", **options).unique()
         index = np.arange(len(ids)) if users is None else self._find("user", ids)
         allowed, theirs = scorer.popularity > 0, None
-        excluded = Exclusions(((scorer.ruled_out, index),)) if repeats else scorer.seen(index)
+        excluded = scorer.unlisted(index)
         if candidates is not None:
             named = NamedItems.read(candidates, self.item_ids, "candidates", **options)
             allowed = named.mask(len(allowed))
@@ -217,6 +220,8 @@ class Fitted:
     @isolation.isolated()
     def with_users(self, ratings: Any = None, trust: Any = None, **options: Any) -> Self:
         """A model that also knows these users, without retraining. A known user's new rows join their old ones.
+
+        Rows with no times count as the user's newest, in the order given, as those of a live session are.
 
         Example:
             >>> rows = {"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], "rating": [5, 2, 4]}

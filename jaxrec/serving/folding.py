@@ -12,10 +12,9 @@ import pandas as pd
 from jaxrec.data.dataset import Dataset, Links, slots
 from jaxrec.data.filters import dislikes
 from jaxrec.data.keys import latest, pair_keys, row_keys
-from jaxrec.data.log import Log
 from jaxrec.errors import UserError
 from jaxrec.models.contract import Newcomers, Params, Query, Refit, Trained
-from jaxrec.serving import lookup
+from jaxrec.serving import lookup, sessions
 from jaxrec.serving.choosing import Chooser
 from jaxrec.serving.history import History
 from jaxrec.serving.scoring import Scorer
@@ -42,11 +41,13 @@ def fold_in(
     """Refits the users in `rows` and the newcomers in `trust`. A link between two other users refits its truster."""
     known_before = len(user_ids)
     user, columns = np.zeros(0, np.int32), {name: old[:0] for name, old in scorer.history.columns.items()}
+    weight, time = np.zeros(0), np.zeros(0)
     is_low, seen = np.zeros(0, bool), None if rows is None else rows.ruled_out_frame()
     if rows is not None:
         rows, columns = _known_rows(scorer, item_ids, rows)
         user_ids, index = _add_ids(user_ids, rows.user_ids)
         user, is_low = index[rows.user], _ruled_out(scorer, rows, threshold)
+        weight, time = _weights_and_times(rows)
     users = user
     if trust is not None:
         user_ids, new_links = _known_links(user_ids, trust)
@@ -63,15 +64,20 @@ def fold_in(
         who, what = (lookup.positions(ids, seen[role]) for role, ids in (("user", user_ids), ("item", item_ids)))
         known = (who >= 0) & (what >= 0)
         ruled_out = _with_pairs(ruled_out, who[known], what[known], user_slots)
-    owner, columns = _with_old_rows(scorer, users[users < known_before], users, user, columns, is_low)
+    returning = users[users < known_before]
+    added = {"user": user, "item": columns["item"], "time": time, "weight": weight}
+    owner, columns = _with_old_rows(scorer, returning, users, user, columns, is_low)
+    logged = sessions.joined(scorer.log or scorer.history, returning, users, added, (owner, columns["item"]))
     blank = scorer.ask_for(users[owner])
     query = blank._replace(**{name: column for name, column in columns.items() if name in Query._fields})
-    ones, near = np.ones(len(owner)), _touching(links, users) if links else _NO_LINKS
-    newcomers = Newcomers(users, owner, query, columns["rating"], near, Log(owner, query.item, ones), ones, ones)
+    near = _touching(links, users) if links else _NO_LINKS
+    newcomers = Newcomers(users, owner, query, columns["rating"], near, *logged.for_model(owner, query.item))
     chooser = scorer.chooser
     if chooser is not None:
         liked = ~dislikes(newcomers.rating + np.float64(scorer.offset), scorer.scale)
-        choosers = newcomers._replace(owner=owner[liked], rows=query.rows(liked), rating=newcomers.rating[liked])
+        liked &= newcomers.weight > 0
+        theirs = logged.for_model(owner[liked], query.item[liked])
+        choosers = Newcomers(users, owner[liked], query.rows(liked), newcomers.rating[liked], near, *theirs)
         trained = chooser.choices.trained
         trained = trained._replace(params=_refitted(trained, choosers, known_before, len(user_ids)))
         chooser = Chooser.of(chooser.choices._replace(trained=trained))
@@ -81,6 +87,7 @@ def fold_in(
         history=scorer.history.replacing(users, np.bincount(owner, minlength=len(users)), columns, user_slots),
         ruled_out=ruled_out,
         chooser=chooser,
+        log=logged.kept_in(scorer, users, user_slots),
     )
     return Folded(scorer, user_ids, links, users)
 
@@ -109,18 +116,30 @@ def _known_rows(scorer: Scorer, item_ids: pd.Index, rows: Dataset) -> tuple[Data
     if not (keep := item >= 0).all():
         warnings.warn(f"{np.count_nonzero(~keep):,} rows name items that the model does not know.", stacklevel=5)
         rows, item = rows.rows(keep).compact(), item[keep]
+    if rows.weight is not None and scorer.config.task == "ranking":
+        rows, item = rows.rows(rows.weight != 0).compact(), item[rows.weight != 0]
     low, high = scorer.scale
     query = Query.of(rows, scorer.coder)._replace(item=item)
     given = query._asdict() | {"rating": (rows.labels if low < high else np.full(len(rows), low)) - scorer.offset}
+    given["weight"], given["time"] = _weights_and_times(rows)
     return rows, {name: given[name] for name in scorer.history.columns}
+
+
+def _weights_and_times(rows: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+    return weight, np.full(len(rows), np.nan) if rows.timestamp is None else rows.timestamp
 
 
 def _ruled_out(scorer: Scorer, rows: Dataset, threshold: float | None) -> np.ndarray:
     """Marks the rows that training would not have learnt from."""
     low, high = scorer.scale
+    is_low = np.zeros(len(rows), bool)
+    if rows.weight is not None and scorer.config.task == "ranking":
+        pairs = pair_keys(rows.user, rows.item)
+        is_low = np.isin(pairs, pairs[rows.weight < 0])
     if rows.rating is None:
-        return np.zeros(len(rows), bool)
-    is_low = rows.rating < (-np.inf if threshold is None else threshold)
+        return is_low
+    is_low |= rows.rating < (-np.inf if threshold is None else threshold)
     if scorer.config.task == "ranking":
         return is_low | (rows.rating < 0) | ((rows.rating == 0) & (low > 0))
     if ((rows.rating < low) | (rows.rating > high))[~is_low].any():

@@ -6,12 +6,31 @@ import numpy as np
 import pandas as pd
 
 from jaxrec.data.io.ids import respelled
+from jaxrec.models import registry
+from jaxrec.models.common import emphasis
 from jaxrec.runtime.storage import Tree
 from jaxrec.serving import bayes_mf_keys
 
 
 def up_to_date(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
-    return _from_format_1(header, arrays) if header["format"] == 1 else (header, arrays)
+    for migrate in (_from_format_1, _from_format_2)[header["format"] - 1 :]:
+        header, arrays = migrate(header, arrays)
+    return header, arrays
+
+
+def _from_format_2(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:
+    """It never listed repeats by default, and its `ials` and `ease` counted every row and item alike."""
+
+    def update(name: str, config: Tree, params: Tree) -> None:
+        if name in registry.names() and set(emphasis.CHOICES) <= set(vars(registry.get(name).config)):
+            config |= dict.fromkeys(emphasis.CHOICES, 0.0)
+            params["weight_scale"] = np.float32(1)
+
+    update(header["model"], header["config"], arrays["params"])
+    for about, params in ((header, arrays["params"]), (header.get("choices", {}), arrays.get("choices", {}))):
+        for number, (name, config) in enumerate(about.get("members", ())):
+            update(name, config, params["members"][str(number)])
+    return header | {"repeats": False}, arrays
 
 
 def _from_format_1(header: Tree, arrays: Tree) -> tuple[Tree, Tree]:

@@ -15,6 +15,7 @@ from jaxrec.host.files import PathLike
 from jaxrec.models import choice, ensemble, registry
 from jaxrec.models.config import configure
 from jaxrec.models.contract import Trained
+from jaxrec.models.repeat import REPEAT
 from jaxrec.runtime import isolation, own_code, storage
 from jaxrec.serving import migrations
 from jaxrec.serving.choosing import Choices, Chooser
@@ -22,6 +23,8 @@ from jaxrec.serving.history import History
 from jaxrec.serving.listing import Columns
 from jaxrec.serving.reading import Reading
 from jaxrec.serving.scoring import Scorer
+
+_UNLISTED = {model.name: model for model in (choice.ESTIMATE, REPEAT)}  # parts of others, with no name to fit by
 
 
 def save(
@@ -43,6 +46,7 @@ def save(
         "config": dataclasses.asdict(config),
         "scale": scorer.scale,
         "offset": scorer.offset,
+        "repeats": scorer.repeats,
         "context": scorer.coder.to_json(),
         "reading": dataclasses.asdict(reading),
         "user_ids": user_ids.tolist(),
@@ -61,6 +65,10 @@ def save(
         "links": {} if links is None else links._asdict(),
         "folded": folded,
     }
+    if scorer.trending is not None:
+        arrays["trending"] = scorer.trending
+    if scorer.log is not None:
+        arrays |= {"log_length": scorer.log.length, "log": scorer.log.all_rows()}
     if scorer.chooser is not None and not scorer.chooser.derived:
         trained, *numbers = scorer.chooser.choices
         header["choices"], arrays["choices"] = _about(trained) | {"numbers": numbers}, trained.params
@@ -81,7 +89,7 @@ def _trained(about: Mapping[str, Any], task: str, params: Any) -> Trained:
         models, settings, _ = zip(*members, strict=True)
         return Trained(ensemble.ENSEMBLE, ensemble.Members(models, settings), params)
     name = about["model"]
-    model = choice.ESTIMATE if name == choice.ESTIMATE.name else own_code.current(registry.get(name))
+    model = _UNLISTED[name] if name in _UNLISTED else own_code.current(registry.get(name))
     return Trained(model, model.settings(configure(model.config, about.get("config", {})), task), params)
 
 
@@ -128,4 +136,7 @@ def _scorer(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Scorer:
         coder=ContextCoder.from_json(header["context"]),
         chooser=chooser,
         offset=offset,
+        repeats=bool(header["repeats"]),
+        trending=arrays.get("trending"),
+        log=History.packed(arrays["log_length"], arrays["log"]) if "log" in arrays else None,
     )

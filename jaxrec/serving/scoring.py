@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import ContextCoder
 from jaxrec.errors import UserError
-from jaxrec.models import choice
+from jaxrec.models import choice, ensemble
 from jaxrec.models.common.item_scores import item_scorer
 from jaxrec.models.config import Settings
 from jaxrec.models.contract import NO_DAY, Model, Params, Query, Trained
@@ -63,6 +63,10 @@ def _scores(trained: Trained, query: Query) -> np.ndarray:
     return each_pair(trained.model.score_pairs, trained.config, trained.params, query)
 
 
+def _log_columns(data: Dataset) -> dict[str, np.ndarray]:
+    return {name: column for name, column in (("time", data.timestamp), ("weight", data.weight)) if column is not None}
+
+
 def _tie_order(items: int, slots: int) -> np.ndarray:
     """The items by a golden-ratio stride. Sorted ids often track popularity, which would flatter a model that ties."""
     stride = next(step for step in range(int(0.618 * items) + 1, 2 * items + 2) if math.gcd(step, items) == 1)
@@ -76,11 +80,13 @@ class Scorer:
     Attributes:
         scale: the lowest and highest training rating.
         popularity: float32 (item_slots,): each item's share of the training rows. Items above 0 are candidates.
-            In the ranking task it is also an unknown user's score.
         history: the rows that the model learnt from.
         ruled_out: the other items that each user has seen.
         chooser: for ratings and clicks, what lists add the prediction to.
         offset: what was taken from every rating before the model saw it.
+        repeats: whether lists may hold items that their user has had.
+        trending: as `popularity`, with old rows counting less, where dates allow that.
+        log: the rows of `history` before their repeats were merged, if a fold-in needs them and there were any.
     """
 
     model: Model
@@ -94,9 +100,14 @@ class Scorer:
     coder: ContextCoder
     chooser: Chooser | None
     offset: float = 0.0
+    repeats: bool = False
+    trending: np.ndarray | None = None
+    log: History | None = None
 
     @classmethod
-    def of(cls, trained: Trained, data: Dataset, *, for_fold_in: bool = False, offset: float = 0.0) -> Self:
+    def of(
+        cls, trained: Trained, data: Dataset, *, for_fold_in: bool = False, offset: float = 0.0, repeats: bool = False
+    ) -> Self:
         coder, columns, predicts = ContextCoder.fit(data), {"item": data.item}, trained.config.task != "ranking"
         if for_fold_in or predicts:
             columns["rating"] = data.labels.astype(np.float32)
@@ -104,6 +115,12 @@ class Scorer:
             rows = Query.of(data, coder)
             columns |= {} if data.timestamp is None else {"day": rows.day}
             columns |= {name: getattr(rows, name) for name in ("context_index", "context_value") if coder.fields}
+        log = None
+        if for_fold_in and (rows_of_log := data.unmerged) and {"timestamps", "weights"} & set(trained.model.uses):
+            logged = {"item": rows_of_log.item, **_log_columns(rows_of_log)}
+            log = History.of(rows_of_log.user, rows_of_log.user_counts, logged, data.team)
+        elif for_fold_in:
+            columns |= _log_columns(data)
         history = History.of(data.user, data.user_counts, columns, data.team)
         user, item = (data.user[:0], data.item[:0]) if data.ruled_out is None else data.ruled_out[:2]
         scale = (data.scale[0] + offset, data.scale[1] + offset)
@@ -119,7 +136,21 @@ class Scorer:
             coder=coder,
             chooser=Chooser.from_history(history, data.item_slots, trained.config.task, scale, offset),
             offset=offset,
+            repeats=repeats,
+            log=log,
         )
+
+    def with_repeats(self, repeats: bool | None) -> Self:
+        """Lists with or without the items that their user has had. None changes nothing."""
+        if repeats is None or repeats == self.repeats:
+            return self
+        params = ensemble.for_repeats(self.params) if repeats and self.model is ensemble.ENSEMBLE else self.params
+        return dataclasses.replace(self, params=params, repeats=bool(repeats))
+
+    @property
+    def for_strangers(self) -> np.ndarray:
+        """An unknown user's scores."""
+        return self.popularity if self.trending is None else self.trending
 
     @property
     def trained(self) -> Trained:
@@ -144,7 +175,7 @@ class Scorer:
         disliked_all = np.flatnonzero((self.ruled_out.length[query.user] > 0) & (self.history.length[query.user] == 0))
         by_popularity = query.user == self.unknown_user
         by_popularity[disliked_all] = self.strangers(query.user[disliked_all])
-        return np.where(by_popularity, self.popularity[query.item], scores)
+        return np.where(by_popularity, self.for_strangers[query.item], scores)
 
     def ask_for(self, users: np.ndarray, context: Any = None) -> Query:
         """A query for lists. `context` is a frame with one row, or one for each user."""
@@ -154,6 +185,9 @@ class Scorer:
 
     def seen(self, users: np.ndarray) -> Exclusions:
         return Exclusions(((self.history, users), (self.ruled_out, users)))
+
+    def unlisted(self, users: np.ndarray) -> Exclusions:
+        return Exclusions(((self.ruled_out, users),)) if self.repeats else self.seen(users)
 
     def strangers(self, users: np.ndarray, trained: Trained | None = None) -> np.ndarray:
         """Marks the users with no rows whom the model, or `trained`, cannot tell from an unknown user."""
@@ -198,7 +232,7 @@ class Scorer:
     ) -> Lists:
         """Each row's best k `allowed` items, by default the training items, less those `excluded`, by default seen."""
         allowed = self.popularity > 0 if allowed is None else allowed
-        excluded = self.seen(query.user) if excluded is None else excluded
+        excluded = self.unlisted(query.user) if excluded is None else excluded
         result = Lists(np.full((len(query.user), k), -1, np.int32), np.zeros((len(query.user), k), np.float32))
         for who, ranker in self._rankers(query.user, order):
             found = self._best(ranker, query.rows(who), k, allowed, excluded.of_rows(who))
@@ -211,17 +245,17 @@ class Scorer:
             if self.chooser is None:
                 raise UserError(f"{self.model.name} was trained for ranking, so it has no rating to order lists by.")
             return [(np.arange(len(users)), self.trained)] if len(users) else []
-        popular = Trained(POPULAR, Settings.of(POPULAR.config, "ranking"), {"scores": self.popularity})
+        popular = Trained(POPULAR, Settings.of(POPULAR.config, "ranking"), {"scores": self.for_strangers})
         if self.chooser is None:
             strangers, own = self.strangers(users), self.trained
         else:
             chosen, slots = self.chooser.choices, len(self.popularity)
             if chosen.trained.model is choice.ESTIMATE:  # which falls back on popularity by itself
-                strangers = np.zeros(len(users), bool)
+                strangers = (self.history.length[users] == 0) & (self.trending is not None)
             else:
                 strangers = self.strangers(users, chosen.trained)
             own = choice.with_prediction(chosen.trained, self.trained, chosen.mean, chosen.weight, slots)
-            popular = popular._replace(params={"scores": self.popularity / self.popularity.max()})
+            popular = popular._replace(params={"scores": self.for_strangers / self.for_strangers.max()})
             weight = choice.PREDICTION_WEIGHT[self.config.task] / chosen.deviation
             popular = choice.with_prediction(popular, self.trained, chosen.mean, weight, slots)
         groups = ((np.flatnonzero(~strangers), own), (np.flatnonzero(strangers), popular))

@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.data.splits import holdout_mask
-from jaxrec.errors import Diverged, UserError
+from jaxrec.data.repeats import merged
+from jaxrec.data.validation import FEWEST_ROWS, Validation, seen_in
+from jaxrec.errors import Diverged, UnsuitableData, UserError
 from jaxrec.models.config import Unimodal, configure
 from jaxrec.models.contract import Model, Params, Query, Stage, Trained
 from jaxrec.ops import metrics
@@ -23,9 +24,6 @@ from jaxrec.serving.scoring import Scorer
 from jaxrec.training.checkpoints import Checkpoint
 from jaxrec.training.loop import Loop, StageResult, Watch
 
-_VALIDATION_SHARE = 0.1
-_FEWEST_VALIDATION_ROWS = 30
-_MOST_VALIDATION_ROWS = 200_000
 # Ranking a large catalogue is slow, so fewer users are measured after each epoch than when choosing a setting.
 _SCORES_IN_A_MEASUREMENT = 100_000_000  # users × items
 _USERS_TO_WATCH, _USERS_TO_CHOOSE = 1000, 3000
@@ -95,14 +93,17 @@ class Trainer:
 
     Attributes:
         offset: what was taken from every rating in `loop.data`.
+        repeats: whether lists may hold items that their user has had.
     """
 
     model: Model
     task: str
     loop: Loop
+    validation: Validation
     folder: Path | None = None
     reading: Reading = Reading()
     offset: float = 0.0
+    repeats: bool = False
     held_out: Dataset | None = None
     checkpoints: list[Path] = dataclasses.field(default_factory=list)
     _results: dict[str, StageResult] = dataclasses.field(default_factory=dict, init=False)
@@ -112,15 +113,21 @@ class Trainer:
 
     def train(self, config: Any) -> Outcome:
         """Lets validation rows make any open choice, and then trains on every row."""
-        validator = self.validating() if wants_validation(self.model, config, self.task) else None
+        validator = self.validating() if self.needs_trial(config) else None
         trial = None if validator is None else validator.slimmed(validator.choose(config))
         del validator  # its rows and stages would otherwise stay in memory through the second run
         return self.refit(config, trial)
+
+    def needs_trial(self, config: Any) -> bool:
+        """A user who names a validation gets its figure, even if there is nothing to choose."""
+        return self.validation.is_given or wants_validation(self.model, config, self.task)
 
     def refit(self, config: Any, trial: Run | None) -> Outcome:
         """Trains on every row, with the settings and stops of the `trial` on validation rows if there was one."""
         if trial is None:
             run = self.run(first_choices(self.model, config))
+        elif trial.params and self.validation.table is not None:
+            run = trial  # which had every row already
         elif trial.params:
             last = stages_of(self.model, trial.config, self.task)[-1]
             stops = trial.stops | {last.name: getattr(trial.config, str(last.refit_epochs))}
@@ -129,23 +136,29 @@ class Trainer:
             run = self.run(trial.config, trial.stops)
         validation = {} if trial is None else {metrics.MAIN[self.task]: trial.value}
         report = {"validation": validation, "stopped_at": run.stops, "curve": (trial or run).curve}
+        report |= {} if trial is None else {"validated_on": self.validation.words}
         return Outcome(Trained(self.model, self.model.settings(run.config, self.task), run.params), run.config, report)
 
     def slimmed(self, trial: Run) -> Run:
         """`trial` without its params, unless the fit on every row starts from them."""
-        return trial if stages_of(self.model, trial.config, self.task)[-1].refit_epochs else trial._replace(params={})
-
-    def validation_mask(self) -> np.ndarray:
-        share = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / self.loop.data.size)
-        return holdout_mask(self.loop.data, share, self.loop.seed, self.task)
+        carries_on = stages_of(self.model, trial.config, self.task)[-1].refit_epochs
+        return trial if carries_on or self.validation.table is not None else trial._replace(params={})
 
     def validating(self, held: np.ndarray | None = None) -> Self | None:
         """A trainer on most of these rows that measures itself on the rest, `held`, or None if there are too few."""
-        data, held = self.loop.data, self.validation_mask() if held is None else held
-        kept, held_out = data.rows(~held), data.rows(held).whole()
+        kept, held_out = self.loop.data, self.validation.table
+        if held_out is None:
+            rows, held = kept.unmerged or kept, self.validation.mask() if held is None else held
+            kept = merged(rows.rows(~held)) if kept.unmerged else rows.rows(~held)
+            held_out = rows.rows(held).whole()
         if self.task == "ranking":
-            held_out = _of_some_users(held_out.rows(kept.user_counts[held_out.user] > 0), _USERS_TO_CHOOSE)
-        if len(held_out) < _FEWEST_VALIDATION_ROWS:
+            held_out = held_out.rows(kept.user_counts[held_out.user] > 0)
+            if not self.repeats and (self.loop.data.unmerged or self.validation.table):
+                held_out = held_out.rows(~seen_in(kept, held_out))
+            held_out = _of_some_users(held_out, _USERS_TO_CHOOSE)
+        if self.validation.table is not None and not len(held_out):
+            raise UnsuitableData("No validation row is relevant, new to its user and from a user with training rows.")
+        if self.validation.table is None and len(held_out) < FEWEST_ROWS:
             return None
         return dataclasses.replace(self, loop=dataclasses.replace(self.loop, data=kept), held_out=held_out)
 
@@ -202,7 +215,8 @@ class Trainer:
 
     @functools.cached_property
     def _blank(self) -> Scorer:
-        return Scorer.of(Trained(self.model, self.model.settings(self.model.config, self.task), {}), self.loop.data)
+        untrained = Trained(self.model, self.model.settings(self.model.config, self.task), {})
+        return Scorer.of(untrained, self.loop.data, repeats=self.repeats)
 
     @functools.cached_property
     def _watched(self) -> Dataset:
@@ -217,6 +231,6 @@ class Trainer:
         if self.folder is None:
             return None
         rows = [data.fingerprint for data in (self.loop.data, self.held_out) if data is not None]
-        checkpoint = Checkpoint(self.folder, (rows, identity, self.model))
+        checkpoint = Checkpoint(self.folder, (rows, self.loop.data.split_by, self.repeats, identity, self.model))
         self.checkpoints.append(checkpoint.path)
         return checkpoint

@@ -1,7 +1,8 @@
 """EASE, a linear autoencoder with a closed form (Steck 2019), which can also read who a user trusts.
 
 Prediction: zᵤ·Bⱼ. The features zᵤ are 1 for each of the user's items, and trust_weight / √n for each of the n users
-that they trust, themselves included.
+that they trust, themselves included. With weights or times, an item's feature is how much its row counts, by
+`common.emphasis`, and its scores follow its trend.
 Objective: ‖X − ZB‖² + Σ penalty·B², with no item predicting itself. An item's penalty is reg times its relative
 popularity to the power `popularity_power`; 0 is the published model.
 Solution: with each feature scaled to have penalty reg, P = (ZᵀZ + reg·I)⁻¹ and the score is zⱼ − (zP)ⱼ / Pⱼⱼ. Where
@@ -9,10 +10,11 @@ users are fewer than features, A = (ZZᵀ + reg·I)⁻¹ gives the same scores, 
 Windows: with `window`, B is learnt from runs of that many items in each user's order of time, not from whole
 histories. That finds which items are taken up together, and adds to the usual model in a blend.
 Limit: the inverse has at most `max_size` rows. If users and features both exceed that, only the commonest features
-stay, and the other items are not scored. Ties go to the more popular item. An unknown user is served by popularity.
+stay, and the other items are not scored. Ties go to the more popular item.
 
 In `params`, `inverse` is P or A, and `own` is Z. The dual also has `holders`, which is Zᵀ, and `peers`, each user's
-weights over the training users: 1 on themselves, or −Zz / reg for a newcomer. An item's `gain` undoes its scaling.
+weights over the training users: 1 on themselves, or −Zz / reg for a newcomer. An item's `gain` undoes its scaling,
+and holds its trend.
 """
 
 import dataclasses
@@ -27,6 +29,7 @@ from jaxrec.data.dataset import Dataset, Links, round_up, slots
 from jaxrec.data.splits import row_hashes
 from jaxrec.errors import Diverged, UnsuitableData
 from jaxrec.host import memory
+from jaxrec.models.common import emphasis
 from jaxrec.models.config import Range, Settings, Unimodal, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Refit, Stage
 from jaxrec.ops import cores, histories
@@ -35,6 +38,7 @@ from jaxrec.ops.histories import Histories
 _CELLS_AT_ONCE = 1 << 22
 _TIE_BREAK = 1e-6
 _WINDOWS_OF_A_ROW = 4
+_Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # row, feature and value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +48,9 @@ class Config:
     trust_weight: float = 3.0
     max_size: int = bounded(8192, low=1, high=40_000)
     window: int = bounded(0, high=1000)
+    weight_power: float | None = bounded(None, high=2)
+    recency: float | None = bounded(None, high=10)
+    trend: float | None = bounded(None, high=10)
 
 
 class _Problem(NamedTuple):
@@ -56,19 +63,18 @@ class _Problem(NamedTuple):
     dual: bool
 
 
-def _features(
-    config: Settings, user: np.ndarray, item: np.ndarray, links: Links | None, users: np.ndarray, item_slots: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Unscaled (row, feature, value) for the sorted `users`, whose positions `user` holds."""
+def _features(config: Settings, rows: _Entries, links: Links | None, users: np.ndarray, item_slots: int) -> _Entries:
+    """The unscaled features of the sorted `users`: their `rows`, which name them by position, and their links."""
     if links is None or not config.trust_weight:
-        return user, item, np.ones(len(user))
+        return rows
+    user, item, value = rows
     owner, other, _ = links.touching(users)
     truster, trustee = np.append(owner, np.arange(len(users))), np.append(other, users)
     weight = config.trust_weight / np.sqrt(np.bincount(truster))
     return (
         np.append(user, truster),
         np.append(item, item_slots + trustee),
-        np.append(np.ones(len(user)), weight[truster]),
+        np.append(value, weight[truster]),
     )
 
 
@@ -91,7 +97,8 @@ def _windows(data: Dataset, length: int, column: np.ndarray, scale: np.ndarray) 
 
 def _prepare_gram(config: Settings, data: Dataset, earlier: Any) -> _Problem:
     users, counts = len(data.user_ids), data.item_counts
-    row, feature, value = _features(config, data.user, data.item, data.trust, np.arange(users), data.item_slots)
+    rows = data.user, data.item, np.float64(emphasis.of_rows(config, data))
+    row, feature, value = _features(config, rows, data.trust, np.arange(users), data.item_slots)
     uses = np.bincount(feature, minlength=data.item_slots + data.user_slots).astype(np.float64)
     # When features are ranked for `max_size`, a trusted user counts a quarter as much as an item, less their own row.
     uses[data.item_slots :] = (uses[data.item_slots :] - 1).clip(0) / 4
@@ -162,6 +169,12 @@ def _solve(config: Settings, data: Dataset, earlier: Any) -> Params:
     return params | {"items": items, "inverse": inverse, "column": column, "scale": scale}
 
 
+def _emphasise(config: Settings, data: Dataset, earlier: Any) -> Params:
+    params = earlier["inverse"]
+    items = params["items"] | {"gain": params["items"]["gain"] * emphasis.of_items(config, data)}
+    return params | {"items": items, "weight_scale": emphasis.weight_scale(config, data)}
+
+
 def _stored(**matrices: Histories) -> Params:
     params: Params = {"users": {}, "entries": {}}
     for name, matrix in matrices.items():
@@ -212,7 +225,8 @@ def _score_items(config: Settings, params: Params, query: Query) -> Array:
 def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> Refit:
     """Nothing is solved: a newcomer is a new row z, made as in training."""
     users, item_slots = newcomers.users, len(params["items"]["column"])
-    features = _features(config, newcomers.owner, newcomers.rows.item, newcomers.links, users, item_slots)
+    rows = newcomers.owner, newcomers.rows.item, emphasis.of_newcomers(config, newcomers, params["weight_scale"])
+    features = _features(config, rows, newcomers.links, users, item_slots)
     new = {"own": _matrix(*features, len(users), params["column"], params["scale"])}
     if _is_dual(params):
         by_feature = histories.as_sparse(Histories(**params["holders"]), len(params["inverse"]))
@@ -227,21 +241,24 @@ def _describe(config: Settings, params: Params) -> dict[str, Any]:
     return {"solved over": "users" if _is_dual(params) else "features", "items left out by max_size": int(left_out)}
 
 
+_BY_ROW = ("weight_power", "recency")
 EASE = Model(
     name="ease",
     summary="A closed-form linear autoencoder; exact up to 8,192 users or items, then on the commonest items",
     config=Config(),
     tasks=("ranking",),
     stages=(
-        Stage("gram", _prepare_gram, reads=("popularity_power", "trust_weight", "max_size", "window")),
+        Stage("gram", _prepare_gram, reads=("popularity_power", "trust_weight", "max_size", "window", *_BY_ROW)),
         Stage("inverse", _solve, reads=("reg",)),
+        Stage("trend", _emphasise, reads=("trend", "weight_power")),
     ),
     score_pairs=_score_pairs,
     score_items=_score_items,
     fold_in=_fold_in,
     describe=_describe,
-    uses=("trust", "timestamps"),
-    choices={"reg": Unimodal((200.0, 5.0, 12.0, 32.0, 80.0, 500.0, 1250.0, 3000.0, 8000.0))},
+    uses=("trust", "timestamps", "weights"),
+    settle=emphasis.settle,
+    choices={**emphasis.CHOICES, "reg": Unimodal((200.0, 5.0, 12.0, 32.0, 80.0, 500.0, 1250.0, 3000.0, 8000.0))},
     space={"reg": Range(5.0, 5000.0, log=True), "popularity_power": (0.0, 0.3, 0.6), "trust_weight": (0.0, 3.0, 6.0)},
 )
 MODELS = (EASE,)

@@ -1,4 +1,4 @@
-"""The baselines that any model must beat: the mean, biases alone, and popularity."""
+"""The baselines that any model must beat: the mean, biases alone, and popularity over all time or lately."""
 
 import dataclasses
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxrec.data.dataset import Dataset
-from jaxrec.models.common import factors
+from jaxrec.models.common import factors, trend
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Model, Newcomers, Params, Query, Stage, always
 
@@ -23,6 +23,13 @@ class BiasConfig:
     """With `reg` at None, each side's penalty is estimated from the training rows."""
 
     reg: float | None = bounded(None, low=1e-6)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrendingConfig:
+    """`half_life` is in days, or in the file's own numbers where they are no dates. 0 means no decay."""
+
+    half_life: float | None = None
 
 
 def bias_params(data: Dataset, **options: Any) -> Params:
@@ -60,6 +67,12 @@ def _fit_popular(config: Settings, data: Dataset, earlier: Any) -> Params:
     return {"users": {}, "scores": np.float32(data.item_counts / data.size)}
 
 
+def _fit_trending(config: Settings, data: Dataset, earlier: Any) -> Params:
+    unit = trend.DAY if data.has_dates else 1
+    half_life = trend.best_half_life(data) if config.half_life is None else config.half_life * unit
+    return {"users": {}, "scores": trend.shares(data, half_life), "half_life": np.float32(half_life / unit)}
+
+
 def _score_item(config: Settings, params: Params, query: Query) -> Array:
     return params["scores"][query.item]
 
@@ -90,6 +103,16 @@ POPULAR = dataclasses.replace(
     tasks=("ranking",),
     stages=(Stage("counts", _fit_popular),),
 )
+TRENDING = dataclasses.replace(
+    POPULAR,
+    name="trending",
+    summary="Popularity in which old rows count less, for everyone",
+    config=TrendingConfig(),
+    stages=(Stage("counts", _fit_trending),),
+    describe=lambda config, params: {"half_life": float(params["half_life"])},
+    uses=("timestamps",),
+    needs=("timestamps",),
+)
 BIAS = Model(
     name="bias",
     summary="The mean plus a shrunken bias for the user and one for the item",
@@ -102,4 +125,4 @@ BIAS = Model(
     shares_rows=always,
     space={"reg": Range(0.5, 50.0, log=True)},
 )
-MODELS = (MEAN, BIAS, POPULAR)
+MODELS = (MEAN, BIAS, POPULAR, TRENDING)
