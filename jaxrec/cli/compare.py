@@ -11,11 +11,11 @@ from absl import flags
 
 import jaxrec
 from jaxrec.cli.data_flags import define_data, load_data, reading_options
-from jaxrec.cli.model_flags import define_order, define_plugin, run_plugins
+from jaxrec.cli.model_flags import define_order, define_plugin, define_validation, run_plugins
 from jaxrec.cli.output import check_output, say
 
 _PASSED_ON: tuple[str, ...] = ("models", "out", "task", "seeds", "folds", "by", "split_seed", "trials")
-_PASSED_ON += ("metric", "relevant", "negatives", "order", "devices")
+_PASSED_ON += ("metric", "relevant", "negatives", "order", "validation", "repeats", "devices")
 
 
 def define(args: flags.FlagValues) -> None:
@@ -35,6 +35,7 @@ def define(args: flags.FlagValues) -> None:
     flags.DEFINE_integer("negatives", None, "Rank among this many sampled items, not all.", flag_values=args)
     flags.DEFINE_string("devices", None, "How many devices share the work, or `all`.", flag_values=args)
     define_order(args)
+    define_validation(args)
     define_plugin(args)
     define_data(args)
 

@@ -13,7 +13,7 @@ from jaxrec.errors import UserError
 if TYPE_CHECKING:
     from jaxrec.serving.fitted import Fitted
 
-_OWN_FLAGS = ("model", "seed", "task", "preset", "devices", "checkpoint")
+_OWN_FLAGS = ("model", "seed", "task", "preset", "devices", "checkpoint", "validation", "repeats")
 
 
 def define_plugin(args: flags.FlagValues) -> None:
@@ -33,6 +33,17 @@ def define_settings(args: flags.FlagValues) -> None:
     flags.DEFINE_string("task", None, "rating, click or ranking. The default follows the data.", flag_values=args)
     flags.DEFINE_string("preset", None, "`paper` for the method as published.", flag_values=args)
     flags.DEFINE_multi_string("set", [], "A setting, as rank=30. Repeat it for more.", flag_values=args)
+
+
+def define_validation(args: flags.FlagValues) -> None:
+    """`--validation` and `--repeats`."""
+    text = "The rows that choose settings: random, time, last or a table. For lists, the default follows the times."
+    flags.DEFINE_string("validation", None, text, flag_values=args)
+    flags.DEFINE_boolean("repeats", False, "Lists may hold items that the user already has.", args)
+
+
+def define_repeats(args: flags.FlagValues) -> None:
+    flags.DEFINE_boolean("repeats", None, "Allow items that the user already has. By default, as in training.", args)
 
 
 def define_order(args: flags.FlagValues) -> None:

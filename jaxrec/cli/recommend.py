@@ -9,7 +9,7 @@ from pathlib import Path
 from absl import flags
 
 from jaxrec.cli.data_flags import define_reading, reading_options, require
-from jaxrec.cli.model_flags import define_order, define_saved_model, pairs_of, restore_model
+from jaxrec.cli.model_flags import define_order, define_repeats, define_saved_model, pairs_of, restore_model
 from jaxrec.cli.output import check_table_output, define_table_output
 
 _ID_FILES = ("users", "exclude", "candidates")
@@ -22,7 +22,7 @@ def define(args: flags.FlagValues) -> None:
     flags.DEFINE_string("exclude", None, "Items never to list; with a user column, by user.", flag_values=args)
     flags.DEFINE_string("candidates", None, "The only items to list; with a user column, by user.", flag_values=args)
     flags.DEFINE_multi_string("context", [], "The situation to recommend for, as weather=rainy,day=monday.", args)
-    flags.DEFINE_boolean("repeats", False, "Allow items that the user already has.", args)
+    define_repeats(args)
     define_order(args)
     define_saved_model(args, fold_in=True)
     define_reading(args)

@@ -34,6 +34,7 @@ def run(args: flags.FlagValues) -> None:
     if args.by == "last" and args["test"].present:
         raise UserError("--by=last holds out one row of each user, so it cannot be used with --test.")
     from jaxrec.data.io.writing import write_table
+    from jaxrec.data.validation import usual_way
     from jaxrec.host import folders
 
     first = "" if args.folds is None else "fold1/"
@@ -60,3 +61,5 @@ def run(args: flags.FlagValues) -> None:
     folders.save(args.out, "split", {name: functools.partial(write, name) for name in tables})
     for name, count in rows.items():
         say(f"Wrote {count:,} rows to {Path(args.out, name)}.")
+    if usual_way(data) != args.by:
+        say(f"Files do not record how they were split. To validate lists in the same way, pass --validation={args.by}.")

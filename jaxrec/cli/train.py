@@ -11,7 +11,7 @@ from absl import flags
 import jaxrec
 from jaxrec.cli import signals
 from jaxrec.cli.data_flags import define_data, load_data, require, scan_data
-from jaxrec.cli.model_flags import define_plugin, define_settings, run_plugins, settings_of
+from jaxrec.cli.model_flags import define_plugin, define_settings, define_validation, run_plugins, settings_of
 from jaxrec.cli.output import check_output, print_facts, say
 
 
@@ -19,6 +19,7 @@ def define(args: flags.FlagValues) -> None:
     flags.DEFINE_string("model", "auto", "A name from `jaxrec models`.", flag_values=args)
     flags.DEFINE_string("out", None, "The file to save the model in.", flag_values=args)
     define_settings(args)
+    define_validation(args)
     flags.DEFINE_integer("seed", 0, "The same seed gives the same model on CPU.", flag_values=args)
     flags.DEFINE_string("checkpoint", None, "A folder for progress; repeat a killed command to resume.", args)
     flags.DEFINE_string("devices", None, "How many devices share the work, or `all`.", flag_values=args)
@@ -47,7 +48,8 @@ def run(args: flags.FlagValues) -> None:
 def _train(args: flags.FlagValues, leads: bool) -> None:
     settings, data = settings_of(args), scan_data(args) if args.distributed else load_data(args)
     run_plugins(args)
-    choices = {name: args[name].value for name in ("seed", "task", "preset", "devices", "checkpoint")}
+    names = ("seed", "task", "preset", "validation", "repeats", "devices", "checkpoint")
+    choices = {name: args[name].value for name in names}
     model = jaxrec.fit(args.model, data, **choices, **settings)
     if leads:
         model.save(args.out)

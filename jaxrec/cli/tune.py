@@ -10,7 +10,7 @@ from absl import flags
 
 import jaxrec
 from jaxrec.cli.data_flags import define_data, load_data, require
-from jaxrec.cli.model_flags import define_plugin, define_settings, run_plugins, settings_of
+from jaxrec.cli.model_flags import define_plugin, define_settings, define_validation, run_plugins, settings_of
 from jaxrec.cli.output import check_folder, say
 from jaxrec.errors import UserError
 
@@ -22,6 +22,7 @@ def define(args: flags.FlagValues) -> None:
     text = "A folder for trials.csv and best.flags. Repeat a killed command to resume."
     flags.DEFINE_string("out", None, text, flag_values=args)
     define_settings(args)
+    define_validation(args)
     flags.DEFINE_integer("seed", 0, "The same seed gives the same search on CPU.", flag_values=args)
     flags.DEFINE_string("devices", None, "How many devices share the work, or `all`.", flag_values=args)
     define_plugin(args)
@@ -36,14 +37,15 @@ def run(args: flags.FlagValues) -> None:
     for key in settings.keys() & {"trials", "folds", "out", "space"}:
         raise UserError(f"{key} is not a setting of a model.")
     run_plugins(args)
-    choices = {name: args[name].value for name in ("trials", "folds", "seed", "task", "preset", "devices")}
+    names = ("trials", "folds", "seed", "task", "preset", "validation", "repeats", "devices")
+    choices = {name: args[name].value for name in names}
     tuning = jaxrec.tune(args.model, data, out=args.out and Path(args.out, "trials"), **choices, **settings)
 
     trials = tuning.trials
     for trial in trials[trials["error"] != ""].itertuples():
         say(f"Trial {trial.trial} failed: {trial.error}")
     say(f"Validation {tuning.metric}: {tuning.value:.4f}; the default had {trials[tuning.metric].iloc[0]:.4f}.")
-    lines = [f"--model={args.model}", *[f"--task={args.task}"] * (args.task is not None)]
+    lines = [f"--model={args.model}", *[f"--task={args.task}"] * (args.task is not None), *["--repeats"] * args.repeats]
     lines += [f"--set={key}={str(value).replace(' ', '').strip('(,)') or '()'}" for key, value in tuning.best.items()]
     print(*lines, sep="\n")
     if args.out is not None:

@@ -117,9 +117,8 @@ def compare(
     is_named = validation is None or (isinstance(validation, str) and validation in WAYS)
     if not is_named and (test is None or isinstance(test, numbers.Real)):
         raise UserError("validation must be random, time or last; or a table, if the test rows are a table too.")
-    runner = _Runner(
-        trials, validation if is_named else _read_like(data, validation, options), folder, devices, progress
-    )
+    held_out_by = validation if is_named else _read_like(data, validation, options)
+    runner = _Runner(trials, held_out_by, folder, devices, progress)
     runner.say(f"Comparing models for {task}{' and lists' * also_lists} on {data.name}, with {split}.")
 
     prepared = [[Fold(train, held_out, protocol) for protocol in protocols] for train, held_out in pairs]
@@ -217,17 +216,9 @@ class _Runner:
         """One fit, measured under the protocol of each of `folds`, which share their rows; or what was kept of that."""
         first, trials, identity = folds[0], self.trials if variant.model.space else 0, None
         if self.folder is not None:
-            rows: tuple[Any, ...] = (
-                first.train.fingerprint,
-                first.train.threshold,
-                first.test.fingerprint,
-                variant.without,
-            )
-            rows += (
-                first.train.split_by,
-                first.train.time_unit,
-                getattr(self.validation, "fingerprint", self.validation),
-            )
+            train, validation = first.train, getattr(self.validation, "fingerprint", self.validation)
+            read = (train.threshold, train.split_by, train.time_unit)
+            rows = (train.fingerprint, read, first.test.fingerprint, validation, variant.without)
             tuned, config = (trials, sorted(variant.settings)) if trials else None, variant.config(first.protocol.task)
             identity = (rows, variant.model, config, variant.task, seed, tuned, [fold.protocol for fold in folds])
         facts, arrays = resuming.remembered(
@@ -248,12 +239,8 @@ class _Runner:
     ) -> resuming.Record:
         train, task, started = variant.given(folds[0].train), folds[0].protocol.task, time.perf_counter()
         how = {"seed": seed, "task": variant.task or task, "preset": variant.preset, "progress": False}
-        how |= {
-            "devices": self.devices,
-            "validation": self.validation,
-            "repeats": folds[0].protocol.repeats,
-            **variant.settings,
-        }
+        how |= {"devices": self.devices, "validation": self.validation, "repeats": folds[0].protocol.repeats}
+        how |= variant.settings
         if trials:
             model = jaxrec.tune(variant.model, train, trials=trials, out=scratch, **how).model
         else:

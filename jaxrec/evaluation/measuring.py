@@ -107,9 +107,8 @@ class Fold:
 
     def can_judge_lists(self) -> bool:
         train, test = self.train, merged(self.test)
-        wanted = relevant_rows(test, self.protocol.relevant) & (
-            self.protocol.repeats | ~repeating(train, test, "ranking")
-        )
+        listable = self.protocol.repeats | ~repeating(train, test, "ranking")
+        wanted = relevant_rows(test, self.protocol.relevant) & listable
         raters = train.user_ids[np.unique(train.user[relevant_rows(train, None)])]
         return bool(test.user_ids.isin(raters)[test.user[wanted]].any())
 

@@ -193,9 +193,8 @@ def _attempt(validators: list[Trainer], config: Any, folder: Path | None) -> tup
         (validator.loop.data.fingerprint, validator.held_out and validator.held_out.fingerprint)
         for validator in validators
     ]
-    facts, _ = resuming.remembered(
-        folder, (rows, first.model, first.task, first.loop.seed, first.loop.data.split_by, first.repeats, config), work
-    )
+    how = (first.task, first.loop.seed, first.loop.data.split_by, first.repeats)
+    facts, _ = resuming.remembered(folder, (rows, first.model, how, config), work)
     return Run(configure(config, facts["config"]), {}, facts["stops"], facts["curve"], facts["value"]), facts["seconds"]
 
 

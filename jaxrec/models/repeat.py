@@ -35,10 +35,8 @@ def _own(config: Settings, log: Log, users: int, items: int) -> Histories:
 
 
 def _fit(config: Settings, data: Dataset, earlier: Any) -> Params:
-    own, rows = (
-        _own(config, data.log, data.user_slots, data.item_slots),
-        np.bincount(data.log.item, None, data.item_slots),
-    )
+    own = _own(config, data.log, data.user_slots, data.item_slots)
+    rows = np.bincount(data.log.item, minlength=data.item_slots)
     again = rows - np.bincount(own.columns[: own.length.sum()], minlength=data.item_slots)
     habit = (again + _PRIOR_ROWS * (again.sum() + 1) / rows.sum()) / (rows + _PRIOR_ROWS)
     users, entries = histories.for_params(own)

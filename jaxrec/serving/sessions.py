@@ -60,11 +60,8 @@ def joined(
     before = _filled(old.rows(returning))
     before["user"] = np.repeat(returning, old.length[returning])
     rows = {name: np.concatenate([before[name], added[name]]) for name in before}
-    owner, time, is_old = (
-        np.searchsorted(users, rows["user"]),
-        rows["time"],
-        np.arange(len(rows["user"])) < len(before["user"]),
-    )
+    owner, time = np.searchsorted(users, rows["user"]), rows["time"]
+    is_old = np.arange(len(owner)) < len(before["user"])
     keep = np.isin(pairs := pair_keys(owner, rows["item"]), pair_keys(*liked))
     if (untimed := np.isnan(time)).any():
         newest = np.zeros(len(users))

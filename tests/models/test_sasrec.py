@@ -105,7 +105,9 @@ def test_users_who_share_a_window_get_the_vectors_they_would_alone(params):
     found = windows.at_newest(lambda item, place: encode(params, item, place), jax.device_put(packed))
     histories = [log.item[log.user == user][-6:] for user in range(41)]
     assert len(set(packed.last[packed.last >= 0] // 6)) < len(set(log.user))
-    np.testing.assert_allclose(found, [naive_output(params, h) if len(h) else np.zeros(8) for h in histories], atol=5e-3)
+    np.testing.assert_allclose(
+        found, [naive_output(params, h) if len(h) else np.zeros(8) for h in histories], atol=5e-3
+    )
 
 
 def walks(steps=6):
