@@ -36,8 +36,8 @@ def install(job: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.version_info[:2] < (3, 11):  # noqa: UP036
-        sys.exit("jaxrec needs Python 3.11 or later.")
+    if sys.version_info[:2] < (3, 15):  # noqa: UP036
+        sys.exit("jaxrec needs Python 3.15 or later.")
     if len(sys.argv) < 2 or sys.argv[1] not in JOBS:
         sys.exit(__doc__)
     install(sys.argv[1])

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+lazy import hashlib
 
 PACKAGE = os.path.dirname(__file__)  # noqa: PTH120
 
@@ -19,8 +20,6 @@ _digests: dict[str, bytes] = {}
 
 def digest(path: str = PACKAGE) -> bytes:
     """The same wherever the same files are installed."""
-    import hashlib
-
     if path == PACKAGE and _stamps(path) != _AT_IMPORT:
         # Some modules may be running old code and some new, and no name fits that mix.
         warnings.warn("jaxrec's files changed after it was imported. Restart Python to resume any work.", stacklevel=1)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.optimize import minimize, nnls
+lazy from scipy.special import log_softmax
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.keys import pair_keys
@@ -34,8 +36,6 @@ class Blend(NamedTuple):
 
 def of_predictions(scorers: Sequence[Scorer], rows: Dataset) -> Blend:
     """The mixture with the least squared error, if it clearly beats the first model, and otherwise that model."""
-    from scipy.optimize import nnls
-
     errors = np.stack([scorer.pairs(Query.of(rows, scorer.coder)) - rows.labels for scorer in scorers], axis=1)
     # Least squares with a row of ones appended gives the best weights that add up to 1, times a constant.
     scaled = errors / (np.linalg.norm(errors[:, 0]) or 1)
@@ -109,9 +109,6 @@ def _spread_by_activity(items: np.ndarray, scores: np.ndarray, activity: np.ndar
 
 def _softmax_weights(scores: np.ndarray, listed: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """For scores (users, pool, members), the weights, none negative, with the least cross-entropy against `gains`."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
-
     scores, listed, gains = (each[gains.any(axis=1)] for each in (scores, listed, gains))
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:

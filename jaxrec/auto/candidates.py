@@ -16,6 +16,9 @@ from jaxrec.models.common import trend
 from jaxrec.models.repeat import REPEAT
 from jaxrec.models.variants import Variant
 
+_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 60  # of sasrec
+_ATTENTION_SHARE = 0.75  # of the time that is left at its turn
+
 
 class Size(NamedTuple):
     """In millions of rows, and thousands of users and of items."""
@@ -51,11 +54,24 @@ def _inverse(thousands: float) -> float:
     return min(thousands, 8.2) ** 3 / 10
 
 
+def _attention_seconds(size: Size, epochs: int) -> float:
+    return 15 + (epochs + 2) * (0.4 + 10 * size.rows + 0.02 * size.users)
+
+
+def _attention_within(size: Size, seconds: float) -> Candidate:
+    """`sasrec`, with as many epochs as there is time for."""
+    affordable = [n for n in range(_FEWEST_EPOCHS, _MOST_EPOCHS + 1) if _attention_seconds(size, n) <= seconds]
+    epochs = max(affordable, default=_FEWEST_EPOCHS)
+    return Candidate(f"sasrec:epochs={epochs}", lambda size: _attention_seconds(size, epochs), label="sasrec")
+
+
 _BAYES = Candidate("bayes-mf", lambda size: 15 + 60 * size.rows + 0.3 * (size.users + size.items))
 _LONG_CHAIN = Candidate("bayes-mf:epochs=60", lambda size: 3 * _BAYES.seconds(size) - 30, label="bayes-mf")
 _NEIGHBOURS = Candidate("item-knn", lambda size: 3 + 20 * size.rows)
 _MACHINE = Candidate("cfm", lambda size: 15 + 200 * size.rows, _has_context)
 _NEXT_ITEM = Candidate("next-item", lambda size: 8 + 15 * size.rows + size.items, _looks_ahead)
+_ATTENTION = Candidate("sasrec", lambda size: _attention_seconds(size, _FEWEST_EPOCHS), _looks_ahead)
+_EASE = Candidate("ease", lambda size: 5 + 10 * size.rows + _inverse(min(size.users, size.items)))
 # Most promising first.
 _CANDIDATES = {
     "rating": (_BAYES, _NEIGHBOURS),
@@ -68,9 +84,10 @@ _CANDIDATES = {
             lambda s: 8 + 12 * s.rows + 0.3 * (s.users + s.items),
             label="ials",
         ),
-        Candidate("ease", lambda size: 5 + 10 * size.rows + _inverse(min(size.users, size.items))),
+        _EASE,
+        _ATTENTION,
         Candidate(
-            "ease:window=20:trust_weight=0",
+            "ease:window=20:trust_weight=0:weight_power=0:recency=0",
             lambda s: 5 + 20 * s.rows + _inverse(s.items),
             _has_long_runs,
             "ease:window=20",
@@ -97,13 +114,25 @@ def plan(data: Dataset, task: str, budget: float, named: str = "", repeats: bool
     suited = [candidate for candidate in _CANDIDATES[task] if candidate.suits(data)]
     if suited[0] is _BAYES and _LONG_CHAIN.seconds(size) <= budget / 3:
         suited[0] = _LONG_CHAIN  # which averages away most of the sampler's own noise
+    if task == "ranking" and _looks_ahead(data):
+        # Each recency that `ease` tried would be another inverse, and validation rows nearly always choose this one.
+        suited[suited.index(_EASE)] = _EASE._replace(text="ease:recency=0.3", label="ease")
+    if task == "ranking" and usual_way(data) == "last":  # the very next item is what the models of order are for
+        suited.insert(1, suited.pop(suited.index(_ATTENTION)))
     if (seconds := suited[0].seconds(size)) > budget:
         # One fit with no validation costs half as much.
-        name = "ials" if task == "ranking" else _BAYES.text if seconds / 2 <= budget else "als"
+        name = (
+            "ials:weight_power=0.5:recency=0:trend=0"
+            if task == "ranking"
+            else _BAYES.text
+            if seconds / 2 <= budget
+            else "als"
+        )
         reason = f"not tried: comparing any would take over {seconds:.0f} s"
-        return Plan([variants.parse(name)], {"other models": reason}, budget)
+        return Plan([variants.parse(name, name.partition(":")[0])], {"other models": reason}, budget)
     chosen, left_out, left = [], {}, budget
     for candidate in suited:
+        candidate = _attention_within(size, _ATTENTION_SHARE * left) if candidate is _ATTENTION else candidate
         variant = variants.parse(candidate.text, candidate.label)
         if (seconds := candidate.seconds(size)) <= left:
             chosen.append(variant)

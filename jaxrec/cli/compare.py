@@ -13,6 +13,7 @@ import jaxrec
 from jaxrec.cli.data_flags import define_data, load_data, reading_options
 from jaxrec.cli.model_flags import define_order, define_plugin, define_validation, run_plugins
 from jaxrec.cli.output import check_output, say
+lazy from jaxrec.reports.report_files import REPORTS
 
 _PASSED_ON: tuple[str, ...] = ("models", "out", "task", "seeds", "folds", "by", "split_seed", "trials")
 _PASSED_ON += ("metric", "relevant", "negatives", "order", "validation", "repeats", "devices")
@@ -41,11 +42,9 @@ def define(args: flags.FlagValues) -> None:
 
 
 def run(args: flags.FlagValues) -> None:
-    from jaxrec.reports.report_files import REPORTS
-
     for name in REPORTS if args.out is not None else ():
         check_output(args, Path(args.out, name))
-    options = {name: args[name].value for name in _PASSED_ON} | reading_options(args)
+    options = {name: getattr(args, name) for name in _PASSED_ON} | reading_options(args)
     cutoffs = args.cutoffs and [int(length) if length.isdecimal() else length for length in args.cutoffs]
     given = [word for name in args if args[name].present for word in args[name].serialize().splitlines()]
     data = load_data(args, default="demo")

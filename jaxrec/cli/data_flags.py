@@ -1,14 +1,13 @@
 """The flags that name data and say how to read it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from absl import flags
 
+import jaxrec
 from jaxrec.cli.output import say
 from jaxrec.errors import UserError
-
-if TYPE_CHECKING:
-    from jaxrec.data.dataset import Dataset
+lazy from jaxrec.data.dataset import Dataset
 
 _SOURCES = {
     "ratings": "A table of user, item and optionally rating, timestamp, review, weight, event.",
@@ -67,8 +66,6 @@ def scan_data(args: flags.FlagValues) -> Any:
     """As `load_data`, but files that no filter needs to see whole are left for `fit` to read."""
     if args.ratings is None or any(args[name].value is not None for name in ("dataset", "threshold", "k_core")):
         return load_data(args)
-    import jaxrec
-
     return jaxrec.scan(**_sources(args), **reading_options(args))
 
 
@@ -76,17 +73,15 @@ def _sources(args: flags.FlagValues) -> dict[str, Any]:
     return {name: args[name].value for name in _SOURCES if args[name].value is not None}
 
 
-def load_data(args: flags.FlagValues, default: str | None = None, *, say_notes: bool = True) -> "Dataset":
+def load_data(args: flags.FlagValues, default: str | None = None, *, say_notes: bool = True) -> Dataset:
     """The filtered data that DATA names, or the set `default` if it names none."""
     given = list(_sources(args))
     if args.dataset is not None and given:
         raise UserError(f"--dataset and --{given[0]} cannot be used together: a named set brings its own tables.")
     if args.dataset is None and args.ratings is None and (given or default is None):
         raise UserError("Name the data with --ratings=FILE or --dataset=NAME. --dataset=demo needs no download.")
-    import jaxrec
-
     if args.ratings is None:
-        data = jaxrec.datasets.load(args.dataset or default)
+        data = jaxrec.datasets.load(str(args.dataset or default))
     else:
         data = jaxrec.load(**_sources(args), **reading_options(args))
     if args.threshold is not None:

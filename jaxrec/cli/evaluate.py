@@ -30,6 +30,6 @@ def run(args: flags.FlagValues) -> None:
     except ValueError:
         raise UserError(f"--cutoffs takes whole numbers, as 5,10,20, not {args.cutoffs!r}.") from None
     model = restore_model(args)
-    choices = {name: args[name].value for name in ("relevant", "order", "repeats")}
+    choices = {name: getattr(args, name) for name in ("relevant", "order", "repeats")}
     metrics = jaxrec.evaluate(model, args.test, cutoffs=cutoffs, **choices, **reading_options(args))
     print_facts(metrics, args.json)

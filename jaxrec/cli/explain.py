@@ -8,6 +8,7 @@ from absl import flags
 from jaxrec.cli.data_flags import require
 from jaxrec.cli.model_flags import define_saved_model, restore_model
 from jaxrec.cli.output import check_table_output, define_table_output
+lazy from jaxrec.data.io.writing import write_table
 
 
 def define(args: flags.FlagValues) -> None:
@@ -20,6 +21,4 @@ def define(args: flags.FlagValues) -> None:
 def run(args: flags.FlagValues) -> None:
     require(args, "load", "user", "item")
     check_table_output(args)
-    from jaxrec.data.io.writing import write_table
-
     write_table(restore_model(args).explain(args.user, args.item), args.out)

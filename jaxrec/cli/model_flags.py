@@ -3,15 +3,14 @@
 import re
 import runpy
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from absl import flags
 
+import jaxrec
 from jaxrec.cli.data_flags import reading_options, require
 from jaxrec.errors import UserError
-
-if TYPE_CHECKING:
-    from jaxrec.serving.fitted import Fitted
+lazy from jaxrec.serving.fitted import Fitted
 
 _OWN_FLAGS = ("model", "seed", "task", "preset", "devices", "checkpoint", "validation", "repeats")
 
@@ -60,7 +59,7 @@ def pairs_of(args: flags.FlagValues, name: str) -> dict[str, str]:
     return {key.strip(): value for key, _, value in pairs}
 
 
-def settings_of(args: flags.FlagValues) -> dict[str, str]:
+def settings_of(args: flags.FlagValues) -> dict[str, Any]:
     """`--set` as keywords for `fit`, which converts and checks the values."""
     settings = pairs_of(args, "set")
     for key in settings.keys() & {*_OWN_FLAGS, "data", "progress"}:
@@ -77,10 +76,8 @@ def define_saved_model(args: flags.FlagValues, *, fold_in: bool) -> None:
     define_plugin(args)
 
 
-def restore_model(args: flags.FlagValues) -> "Fitted":
+def restore_model(args: flags.FlagValues) -> Fitted:
     require(args, "load")
-    import jaxrec
-
     run_plugins(args)
     model = jaxrec.restore(args.load)
     if "ratings" in args and (args.ratings or args.trust):

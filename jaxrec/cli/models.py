@@ -10,6 +10,7 @@ from absl import flags
 import jaxrec
 from jaxrec.cli.model_flags import define_plugin, run_plugins
 from jaxrec.cli.output import print_facts
+lazy from jaxrec.models import registry
 
 
 def define(args: flags.FlagValues) -> None:
@@ -34,8 +35,6 @@ def _print_catalogue() -> None:
 
 
 def _print_settings(name: str) -> None:
-    from jaxrec.models import registry
-
     model = registry.get(name)
     print(f"{model.name}: {model.summary}\n")
     defaults = dataclasses.asdict(model.config)

@@ -13,6 +13,8 @@ from absl import flags
 
 from jaxrec.errors import UserError
 from jaxrec.host.terminal import harmless
+lazy from jaxrec.data.io.writing import writer_for
+lazy from jaxrec.host import folders
 
 _INPUT_FLAGS = ("ratings", "trust", "items", "test", "pairs", "users", "exclude", "candidates", "load", "plugin")
 
@@ -55,8 +57,6 @@ def check_output(args: flags.FlagValues, path: str | Path) -> None:
 
 def check_folder(args: flags.FlagValues, kind: str, names: Iterable[str]) -> None:
     """`check_output` for files in the folder `--out`, and for those of an earlier run that would be removed."""
-    from jaxrec.host import folders
-
     for name in (names := list(names)):
         check_output(args, Path(args.out, name))
     for path in folders.check(args.out, kind, names):
@@ -69,8 +69,6 @@ def define_table_output(args: flags.FlagValues) -> None:
 
 
 def check_table_output(args: flags.FlagValues) -> None:
-    from jaxrec.data.io.writing import writer_for
-
     if args.out is not None:
         check_output(args, args.out)
         writer_for(args.out)

@@ -8,6 +8,7 @@ from absl import flags
 from jaxrec.cli.data_flags import define_reading, reading_options, require
 from jaxrec.cli.model_flags import define_saved_model, restore_model
 from jaxrec.cli.output import check_table_output, define_table_output
+lazy from jaxrec.data.io.writing import write_table
 
 
 def define(args: flags.FlagValues) -> None:
@@ -21,6 +22,4 @@ def define(args: flags.FlagValues) -> None:
 def run(args: flags.FlagValues) -> None:
     require(args, "load", "pairs")
     check_table_output(args)
-    from jaxrec.data.io.writing import write_table
-
     write_table(restore_model(args).predict(args.pairs, interval=args.interval, **reading_options(args)), args.out)

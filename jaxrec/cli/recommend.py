@@ -11,6 +11,7 @@ from absl import flags
 from jaxrec.cli.data_flags import define_reading, reading_options, require
 from jaxrec.cli.model_flags import define_order, define_repeats, define_saved_model, pairs_of, restore_model
 from jaxrec.cli.output import check_table_output, define_table_output
+lazy from jaxrec.data.io.writing import write_table
 
 _ID_FILES = ("users", "exclude", "candidates")
 
@@ -31,8 +32,6 @@ def define(args: flags.FlagValues) -> None:
 def run(args: flags.FlagValues) -> None:
     require(args, "load")
     check_table_output(args)
-    from jaxrec.data.io.writing import write_table
-
     choices = {"top": args.top, "context": pairs_of(args, "context"), "repeats": args.repeats, "order": args.order}
     choices |= {name: Path(path) for name in _ID_FILES if (path := args[name].value)}
     write_table(restore_model(args).recommend_pages(**choices, **reading_options(args)), args.out)

@@ -9,6 +9,7 @@ import jaxrec
 from jaxrec.cli.data_flags import require
 from jaxrec.cli.model_flags import define_saved_model, restore_model
 from jaxrec.cli.output import check_table_output, define_table_output
+lazy from jaxrec.data.io.writing import write_table
 
 
 def define(args: flags.FlagValues) -> None:
@@ -24,8 +25,6 @@ def run(args: flags.FlagValues) -> None:
     if (args.user is None) == (args.item is None):
         raise jaxrec.UserError("Give either --user or --item.")
     check_table_output(args)
-    from jaxrec.data.io.writing import write_table
-
     model = restore_model(args)
     table = model.friends(args.user, args.top) if args.item is None else model.similar_items(args.item, args.top)
     write_table(table, args.out)

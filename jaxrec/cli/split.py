@@ -15,6 +15,9 @@ import jaxrec
 from jaxrec.cli.data_flags import define_data, load_data, require
 from jaxrec.cli.output import check_folder, say
 from jaxrec.errors import UserError
+lazy from jaxrec.data.io.writing import write_table
+lazy from jaxrec.data.validation import usual_way
+lazy from jaxrec.host import folders
 
 
 def define(args: flags.FlagValues) -> None:
@@ -33,10 +36,6 @@ def run(args: flags.FlagValues) -> None:
         raise UserError("--folds makes equal random parts, so it cannot be used with --test or --by.")
     if args.by == "last" and args["test"].present:
         raise UserError("--by=last holds out one row of each user, so it cannot be used with --test.")
-    from jaxrec.data.io.writing import write_table
-    from jaxrec.data.validation import usual_way
-    from jaxrec.host import folders
-
     first = "" if args.folds is None else "fold1/"
     check_folder(args, "split", [f"{first}train.{args.format}", f"{first}test.{args.format}"])
     data = load_data(args)

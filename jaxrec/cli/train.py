@@ -7,6 +7,7 @@ import atexit
 import os
 
 from absl import flags
+lazy import jax
 
 import jaxrec
 from jaxrec.cli import signals
@@ -49,7 +50,7 @@ def _train(args: flags.FlagValues, leads: bool) -> None:
     settings, data = settings_of(args), scan_data(args) if args.distributed else load_data(args)
     run_plugins(args)
     names = ("seed", "task", "preset", "validation", "repeats", "devices", "checkpoint")
-    choices = {name: args[name].value for name in names}
+    choices = {name: getattr(args, name) for name in names}
     model = jaxrec.fit(args.model, data, **choices, **settings)
     if leads:
         model.save(args.out)
@@ -59,8 +60,6 @@ def _train(args: flags.FlagValues, leads: bool) -> None:
 
 def _join_cluster(args: flags.FlagValues) -> bool:
     """Returns whether this is the first process, which alone saves."""
-    import jax
-
     try:
         jax.distributed.initialize()
     except ValueError as error:

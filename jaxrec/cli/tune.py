@@ -13,6 +13,8 @@ from jaxrec.cli.data_flags import define_data, load_data, require
 from jaxrec.cli.model_flags import define_plugin, define_settings, define_validation, run_plugins, settings_of
 from jaxrec.cli.output import check_folder, say
 from jaxrec.errors import UserError
+lazy from jaxrec.data.io.writing import write_table
+lazy from jaxrec.host import folders
 
 
 def define(args: flags.FlagValues) -> None:
@@ -38,7 +40,7 @@ def run(args: flags.FlagValues) -> None:
         raise UserError(f"{key} is not a setting of a model.")
     run_plugins(args)
     names = ("trials", "folds", "seed", "task", "preset", "validation", "repeats", "devices")
-    choices = {name: args[name].value for name in names}
+    choices = {name: getattr(args, name) for name in names}
     tuning = jaxrec.tune(args.model, data, out=args.out and Path(args.out, "trials"), **choices, **settings)
 
     trials = tuning.trials
@@ -49,8 +51,6 @@ def run(args: flags.FlagValues) -> None:
     lines += [f"--set={key}={str(value).replace(' ', '').strip('(,)') or '()'}" for key, value in tuning.best.items()]
     print(*lines, sep="\n")
     if args.out is not None:
-        from jaxrec.data.io.writing import write_table
-        from jaxrec.host import folders
 
         def write_flags(path: Path) -> None:
             path.write_bytes("".join(f"{line}\n" for line in lines).encode())

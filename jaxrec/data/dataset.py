@@ -43,7 +43,7 @@ class RuledOut(NamedTuple):
     item: np.ndarray
     timestamp: np.ndarray  # zeros where the data has no times
 
-    def rows(self, keep: np.ndarray) -> "RuledOut":
+    def rows(self, keep: np.ndarray) -> RuledOut:
         return RuledOut(*(column[keep] for column in self))
 
 
@@ -107,7 +107,7 @@ class Dataset:
     weight: np.ndarray | None = None
     events: Mapping[str, float] | None = None
     split_by: str | None = None
-    unmerged: "Dataset | None" = None
+    unmerged: Dataset | None = None
 
     def __len__(self) -> int:
         return len(self.user)
@@ -234,7 +234,7 @@ class Dataset:
         """Every process's rows, in each of them, with no reviews."""
         return self if self.team.size == 1 else self.moved(self.team.gather)
 
-    def across_team(self, work: Callable[["Dataset"], np.ndarray]) -> np.ndarray:
+    def across_team(self, work: Callable[[Dataset], np.ndarray]) -> np.ndarray:
         """This process's part of `work(rows)`, which needs all the rows and gives one value for each."""
         first = self.team.gather(len(self))[: self.team.index].sum()
         return work(self.replace(unmerged=None).whole())[first : first + len(self)]

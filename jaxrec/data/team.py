@@ -7,14 +7,13 @@ import dataclasses
 import json
 import tempfile
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from jaxrec.errors import UserError
 
-Result = TypeVar("Result")
 _ROWS_TO_DISK_AT_ONCE = 1 << 22
 
 
@@ -94,7 +93,7 @@ class Team:
             file.flush()
             return np.asarray(np.memmap(file, values.dtype, "r")).reshape(-1, *shape)
 
-    def agreed(self, work: Callable[[], Result], gist: Callable[[Result], Any], otherwise: str) -> Result:
+    def agreed[Result](self, work: Callable[[], Result], gist: Callable[[Result], Any], otherwise: str) -> Result:
         """`work()`, unless it is refused in any process or their `gist`s differ. Then all stop, and none waits."""
         if self.size == 1:
             return work()

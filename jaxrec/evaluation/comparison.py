@@ -238,7 +238,7 @@ class _Runner:
         self, variant: Variant, folds: list[Fold], seed: int, trials: int, scratch: Path | None
     ) -> resuming.Record:
         train, task, started = variant.given(folds[0].train), folds[0].protocol.task, time.perf_counter()
-        how = {"seed": seed, "task": variant.task or task, "preset": variant.preset, "progress": False}
+        how: dict[str, Any] = {"seed": seed, "task": variant.task or task, "preset": variant.preset, "progress": False}
         how |= {"devices": self.devices, "validation": self.validation, "repeats": folds[0].protocol.repeats}
         how |= variant.settings
         if trials:

@@ -51,7 +51,7 @@ class Comparison:
     skipped: dict[str, str]
     about: dict[str, Any]
     cautions: tuple[str, ...] = ()
-    lists: "Comparison | None" = None
+    lists: Comparison | None = None
 
     @property
     def metric(self) -> str:

@@ -9,6 +9,7 @@ Satterthwaite's degrees of freedom.
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.05
 
@@ -34,8 +35,6 @@ def paired_tests(values: np.ndarray, influence: np.ndarray) -> Pairs:
         values: (models, seeds): the metric. With one seed, the tests speak only of those very fits.
         influence: (models, seeds, users): each test user's share of the metric's deviation from its mean.
     """
-    from scipy.special import stdtr, stdtrit
-
     models, seeds, users = influence.shape
     typical = influence.mean(axis=1, dtype=np.float64)
     from_users = np.stack([np.sum((typical - own) ** 2, axis=1) for own in typical]) * users / max(users - 1, 1)

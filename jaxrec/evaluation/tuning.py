@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
+lazy import optuna
+lazy from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from jaxrec.data.splits import draw
 from jaxrec.distributed.placement import Devices
@@ -201,8 +203,6 @@ def _attempt(validators: list[Trainer], config: Any, folder: Path | None) -> tup
 @threads.shared
 @contextlib.contextmanager
 def _quiet_optuna() -> Iterator[None]:
-    import optuna
-
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -213,14 +213,11 @@ def _quiet_optuna() -> Iterator[None]:
 
 def _study(space: Space, seed: int) -> Any:
     """A seeded study in memory. Told the same results it asks for the same trials, so resuming is a replay."""
-    import optuna
-
     return optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=len(space) + 3))
 
 
 def _distributions(space: Space) -> dict[str, Any]:
     """Listed values go by position, since Optuna's choices cannot be tuples."""
-    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
     def of(values: Any) -> Any:
         if not isinstance(values, Range):
@@ -240,8 +237,6 @@ def _decode(values: Any, drawn: Any) -> Any:
 
 def _record(study: Any, trial: Any, space: Space, tried: Mapping[str, Any], loss: float) -> None:
     """A failure counts as the worst result, so that the search moves away from it."""
-    import optuna
-
     loss = math.inf if math.isnan(loss) else loss
     if trial is not None:
         study.tell(trial, loss)

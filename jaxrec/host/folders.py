@@ -84,7 +84,7 @@ def _read(folder: Path, kind: str) -> Manifest:
     try:
         listed = json.loads((folder / f".jaxrec-{kind}.json").read_bytes()).items()
         return {name: [*sums] for name, sums in listed if (folder / name).resolve().is_relative_to(folder.resolve())}
-    except (OSError, ValueError, AttributeError, TypeError):  # missing or damaged, so nothing is known to be jaxrec's
+    except OSError, ValueError, AttributeError, TypeError:  # missing or damaged, so nothing is known to be jaxrec's
         return {}
 
 

@@ -118,7 +118,7 @@ class Batch(NamedTuple):
     start: Any  # (users, k): U before training, or None for zeros
     baseline: Any  # what was taken off the ratings, as the `bias` model's params; None where x is 1 for every entry
 
-    def rows(self, tiles: Any) -> "Batch":
+    def rows(self, tiles: Any) -> Batch:
         """A minibatch. A user's tiles count as one row where they follow each other."""
         return Batch._make([*(column[tiles] for column in self[:4]), *self[4:]])
 

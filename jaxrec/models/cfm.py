@@ -93,7 +93,7 @@ class Batch(NamedTuple):
     mask: Any  # (n,), false for padding
     catalogue: Any  # a `Catalogue`, about all the training rows
 
-    def rows(self, picks: Any) -> "Batch":
+    def rows(self, picks: Any) -> Batch:
         """A minibatch."""
         return Batch._make([*(None if column is None else column[picks] for column in self[:-1]), self.catalogue])
 
@@ -148,7 +148,7 @@ class Part(NamedTuple):
     bias: Any  # (...,): Σ wᵢxᵢ
 
     @classmethod
-    def of(cls, factors: Array, bias: Array, x: Array | None = None) -> "Part":
+    def of(cls, factors: Array, bias: Array, x: Array | None = None) -> Part:
         """Pools features as `Embedded` holds them."""
         if x is None:
             return cls(factors, jnp.zeros_like(factors), bias)
@@ -156,11 +156,11 @@ class Part(NamedTuple):
         total = scaled.sum(axis=-2)
         return cls(total, (total**2 - jnp.sum(scaled**2, axis=-2)) / 2, jnp.sum(bias * x, axis=-1))
 
-    def join(self, other: "Part") -> "Part":
+    def join(self, other: Part) -> Part:
         pooled = self.pooled + other.pooled + self.factors * other.factors
         return Part(self.factors + other.factors, pooled, self.bias + other.bias)
 
-    def at(self, rows: Any) -> "Part":
+    def at(self, rows: Any) -> Part:
         return Part(*(field[rows] for field in self))
 
 

@@ -27,6 +27,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+lazy import optax
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.errors import UserError
@@ -35,6 +36,7 @@ from jaxrec.models.common.friends import find_friends
 from jaxrec.models.config import bounded
 from jaxrec.models.contract import Params
 from jaxrec.ops import layouts, noise
+lazy from jaxrec.ops import descent
 
 PIECE = 8  # how many of one user's ratings make a row of a batch
 _OF_A_PIECE = ("user", "item", "rating", "confidence", "mask", "share")
@@ -243,8 +245,6 @@ def loss(params: Params, config: Config, batch: Batch, key: Array | None = None)
 
 def optimizer(config: FactorConfig) -> Any:
     """§1.3 with `solver="momentum"`: V ← βV + (1 − β)g, then θ ← θ − ηV. Otherwise Adam."""
-    import optax  # slow to import, and the ridge solver does without it
-
     if config.solver == "momentum":
         return optax.chain(optax.ema(config.momentum, debias=False), optax.scale(-config.learning_rate))
     return optax.adam(config.learning_rate, b1=config.momentum)
@@ -262,7 +262,6 @@ def step(
 
     `state` starts as `(params, optimizer(config).init(params))`. It returns the next state and the epoch's loss.
     """
-    from jaxrec.ops import descent  # imports optax
 
     def minibatch(picks: Array, mask: Array, key: Array) -> Batch:
         picked = batch._replace(**{name: getattr(batch, name)[picks] for name in _OF_A_PIECE})

@@ -109,7 +109,7 @@ class Settings:
         vars(self).update(static, **traced)
 
     @classmethod
-    def of(cls, config: Any, task: str, only: Iterable[str] | None = None, parts: Any = None) -> "Settings":
+    def of(cls, config: Any, task: str, only: Iterable[str] | None = None, parts: Any = None) -> Settings:
         names = [field.name for field in dataclasses.fields(config)] if only is None else only
         values = {name: getattr(config, name) for name in names if name != "patience"}
         traced = {name: value for name, value in values.items() if isinstance(value, float) or name.endswith("epochs")}
@@ -130,5 +130,5 @@ class Settings:
         return (self._traced,), self._static
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[tuple[str, Any], ...], children: tuple[dict[str, Any]]) -> "Settings":
+    def tree_unflatten(cls, static: tuple[tuple[str, Any], ...], children: tuple[dict[str, Any]]) -> Settings:
         return cls(static, children[0])

@@ -46,7 +46,7 @@ class Sizes(NamedTuple):
     context: int = 0
 
     @classmethod
-    def of(cls, data: Dataset) -> "Sizes":
+    def of(cls, data: Dataset) -> Sizes:
         attributes, context = len(item_features(data).names), ContextCoder.fit(data).size
         return cls(data.user_slots, data.item_slots, attributes and slots(attributes), context and slots(context))
 
@@ -74,7 +74,7 @@ class Parts(NamedTuple):
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {name: part for name, part in self._asdict().items() if callable(part)} | dict(self.equations)
 
-    def swapping(self, **functions: Callable[..., Any]) -> "Parts":
+    def swapping(self, **functions: Callable[..., Any]) -> Parts:
         equations = tuple((name, functions.pop(name, own)) for name, own in self.equations)
         return self._replace(equations=equations, **functions)
 
@@ -107,7 +107,7 @@ class Query(NamedTuple):
     context_value: Any
 
     @classmethod
-    def of(cls, data: Dataset, coder: ContextCoder) -> "Query":
+    def of(cls, data: Dataset, coder: ContextCoder) -> Query:
         """The rows of `data`."""
         day = np.broadcast_to(np.int32(NO_DAY), len(data))
         if data.timestamp is not None:
@@ -115,7 +115,7 @@ class Query(NamedTuple):
             day = np.where(np.isnan(days), NO_DAY, days).astype(np.int32)
         return cls(data.user, data.item, day, *coder.encode(data.context, len(data)))
 
-    def rows(self, keep: Any) -> "Query":
+    def rows(self, keep: Any) -> Query:
         return Query(*(field[keep] for field in self))
 
 
@@ -155,7 +155,7 @@ class Refit(NamedTuple):
     shared: Params
 
     @classmethod
-    def of(cls, found: "Mapping[str, Any] | Refit") -> "Refit":
+    def of(cls, found: Mapping[str, Any] | Refit) -> Refit:
         return found if isinstance(found, Refit) else cls(found, {})
 
 

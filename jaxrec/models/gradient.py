@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+lazy import optax
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.data.features import ContextCoder, item_features
@@ -17,6 +18,7 @@ from jaxrec.models.config import Settings, bounded
 from jaxrec.models.contract import Info, Model, Params, Parts, Query, Sizes, Stage
 from jaxrec.ops import histories, negatives
 from jaxrec.ops.histories import Histories
+lazy from jaxrec.ops import descent
 
 _ITEMS_AT_ONCE = 256
 
@@ -109,14 +111,10 @@ def _inputs(config: Settings, data: Dataset, given: dict[str, Any]) -> _Inputs:
 
 
 def _adam(config: Any) -> Any:
-    import optax  # which `jaxrec.models` does without until a model trains
-
     return optax.adam(config.learning_rate)
 
 
 def _init(config: Settings, inputs: _Inputs, key: Array) -> Any:
-    from jaxrec.ops import descent
-
     params = config.parts.init(key, config, inputs.sizes)
     if not isinstance(params, dict) or "given" in params:
         raise UserError("init must give a dict of arrays, or of dicts of them, with no entry called 'given'.")
@@ -124,8 +122,6 @@ def _init(config: Settings, inputs: _Inputs, key: Array) -> Any:
 
 
 def _step(config: Settings, inputs: _Inputs, state: Any, key: Array) -> tuple[Any, Info]:
-    from jaxrec.ops import descent
-
     def draw(picks: Array, mask: Array, key: Array) -> Batch:
         rows, negative = inputs.rows.rows(picks), None
         if inputs.histories is not None:

@@ -26,6 +26,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+lazy import optax
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.common import factors, paired
@@ -182,8 +183,6 @@ def loss(params: Params, config: Config, batch: Batch, key: Array | None = None)
 
 def optimizer(config: Config) -> Any:
     """Adam. The paper takes no gradient steps, so this serves only a variant whose loss `step` does not minimise."""
-    import optax  # slow to import, and `step` does without it
-
     return optax.adam(0.003)
 
 

@@ -12,7 +12,7 @@ import functools
 import importlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import threadpoolctl
@@ -20,10 +20,6 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 
 from jaxrec.host import container, threads
-
-Carry = TypeVar("Carry")
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 # Under a new value of either, JAX traces each jitted function again.
 code_version = jax.make_user_context(None)
@@ -104,7 +100,7 @@ def use_threads(*arguments: Any) -> bool:
     return on_cpu() and jax.sharding.get_abstract_mesh().empty and not is_traced(arguments)
 
 
-def repeat(times: int, body: Callable[[Any, Carry], Carry], carry: Carry) -> Carry:
+def repeat[Carry](times: int, body: Callable[[Any, Carry], Carry], carry: Carry) -> Carry:
     """`lax.fori_loop(0, times, body, carry)`, but a Python loop where that lets `body` use threads."""
     if not use_threads(carry):
         return lax.fori_loop(0, times, body, carry)
@@ -154,7 +150,7 @@ def _pool(process: int) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(count(), thread_name_prefix="jaxrec")
 
 
-def each(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def each[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """`[work(job) for job in jobs]`, in parallel. `work` must not call `each` itself."""
     if len(jobs) <= 1:
         return [work(job) for job in jobs]

@@ -43,10 +43,10 @@ class Averaging(NamedTuple):
     epochs: Array
 
     @classmethod
-    def of(cls, state: State) -> "Averaging":
+    def of(cls, state: State) -> Averaging:
         return cls(state, state.weights, jnp.zeros(()))
 
-    def after(self, latest: State, decay: ArrayLike) -> "Averaging":
+    def after(self, latest: State, decay: ArrayLike) -> Averaging:
         """With one more epoch. Each older epoch counts `decay` times as much as the next."""
         share = (1 - decay) / (1 - decay ** (self.epochs + 1))
         return Averaging(latest, optax.incremental_update(latest.weights, self.average, share), self.epochs + 1)

@@ -8,7 +8,7 @@ Example:
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,6 @@ from jaxrec.data.team import ALONE, Team
 from jaxrec.ops import cores, noise
 from jaxrec.ops.search import partition_point
 from jaxrec.ops.spread import spread
-
-Carry = TypeVar("Carry")
 
 _TILE = 16
 _UNROLLED = 4
@@ -106,7 +104,7 @@ def capped(histories: Histories, cap: int) -> np.ndarray:
     return np.where(slot < length, histories.columns[entry], -1).astype(np.int32)
 
 
-def each_tile(histories: Histories, rows: Array, visit: Callable[..., Carry], carry: Carry) -> Carry:
+def each_tile[Carry](histories: Histories, rows: Array, visit: Callable[..., Carry], carry: Carry) -> Carry:
     """Folds `visit(carry, owner (t,), entry (t, w), mask (t, w))` over the entries of `rows`, t tiles of w at a time.
 
     `owner` is a position in `rows`, and `entry` indexes `columns` and `values`. The time is proportional to the number

@@ -99,7 +99,7 @@ def _widths(lengths: np.ndarray, entries: int) -> np.ndarray:
     for width, wider, fitting in zip(ladder, ladder[1:], np.searchsorted(lengths, ladder, "right"), strict=False):
         if (fitting - placed) * (wider - width) > _PADDING_WORTH_A_WIDTH * entries:
             kept.append(width)
-            placed = fitting
+            placed = int(fitting)
     return np.union1d(kept, ladder[ladder >= min(lengths[-1], _LONGEST)]).astype(int)
 
 

@@ -63,7 +63,7 @@ def plan(loss: Callable[[Any], Array], params: Any, batch_size: int) -> Scratch:
         try:
             found = jax.eval_shape(lambda: _indices(loss, params, tables))
         # The loss uses one of them whole, or indexes it inside a transformation of its own.
-        except (TypeError, AttributeError, jax.errors.UnexpectedTracerError):
+        except TypeError, AttributeError, jax.errors.UnexpectedTracerError:
             return {} if len(tables) == 1 else {n: rows for place in tables for n, rows in rows_used([place]).items()}
         return {place: sum(index.size for index in indices) for place, indices in found.items() if indices}
 

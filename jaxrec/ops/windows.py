@@ -65,7 +65,7 @@ class Packed(NamedTuple):
 
 def visible(place: Array) -> Array:
     """bool (windows, length, length): whether position j holds the same user as position i, and is not after it."""
-    lag = np.subtract.outer(*[np.arange(place.shape[1])] * 2)
+    lag = jnp.arange(place.shape[1])[:, None] - jnp.arange(place.shape[1])
     return (lag >= 0) & (lag <= place[:, :, None])
 
 

@@ -28,4 +28,4 @@ class Contents(NamedTuple):
     notes: Sequence[str]
     about: Mapping[str, Any]
     settings: Mapping[str, Mapping[str, Any]]
-    lists: "Contents | None"
+    lists: Contents | None

@@ -4,15 +4,15 @@ import functools
 from typing import Any
 
 import numpy as np
+lazy import jinja2
 
 from jaxrec.host.terminal import harmless
 from jaxrec.reports import tables
 from jaxrec.reports.contents import Contents
+lazy from jaxrec.reports import charts
 
 
 def whole(comparison: Contents) -> str:
-    from jaxrec.reports import charts
-
     figures = {"time_chart": charts.against_time(comparison), "curve_chart": charts.learning_curves(comparison)}
     return _render(
         "report.html.jinja", comparison, activity=tables.activity(comparison), settings=comparison.settings, **figures
@@ -54,7 +54,5 @@ def _intervals(comparison: Contents) -> dict[str, Any]:
 
 @functools.cache
 def _environment() -> Any:
-    import jinja2
-
     loader = jinja2.PackageLoader("jaxrec.reports", "")
     return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

@@ -57,7 +57,9 @@ def aligned(frame: pd.DataFrame) -> str:
     """A table of text in columns, the first to the left and the rest to the right."""
     rows = _rows(frame, _one_line)
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)]) for name, *cells in rows
+    )
 
 
 def markdown(comparison: Contents) -> str:

@@ -48,6 +48,8 @@ class Walk:
         seen: dict[int, tuple[int, Any]] = {}  # holds each value, so that no other gets its id
         while waiting:
             value = waiting.pop()
+            if isinstance(value, types.LazyImportType):  # so that its first use changes no digest
+                value = value.resolve()
             if type(value) is bytes:
                 result.update(b"%d bytes " % len(value) + hashlib.blake2b(value).digest())
             elif value is None or type(value) in (str, int, float, bool):

@@ -8,7 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +17,6 @@ from jax.sharding import Mesh
 from jaxrec.errors import UnsuitableData
 from jaxrec.runtime import compile_cache
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 MOST_MAPS = 40_000
 _NO_MESH = Mesh(np.empty((), object), ())
 _inside = contextvars.ContextVar("inside", default=False)
@@ -45,12 +44,12 @@ class isolated:
                 advice = "There is not enough memory. Try less data or a lower rank."
                 raise UnsuitableData(f"{advice} JAX says: {said}") from error
 
-    def __call__(self, function: Function) -> Function:
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
         def call(*arguments: Any, **named: Any) -> Any:
             with isolated():
                 return function(*arguments, **named)
 
-        def generate(*arguments: Any, **named: Any) -> Generator[Any, None, None]:
+        def generate(*arguments: Any, **named: Any) -> Generator[Any]:
             """The caller's own code runs between the items, so each is made in a call of its own."""
             items, end = function(*arguments, **named), object()
             while True:

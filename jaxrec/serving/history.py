@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,7 +27,8 @@ class History:
     @classmethod
     def of(cls, user: np.ndarray, counts: np.ndarray, columns: Mapping[str, np.ndarray], team: Team = ALONE) -> Self:
         """For a team, each process sorts a run of the users, and all keep the result on disk."""
-        regroup, keep = team.regrouper(user, len(counts)), team.gather_on_disk if team.size > 1 else np.asarray
+        regroup = team.regrouper(user, len(counts))
+        keep: Any = team.gather_on_disk if team.size > 1 else np.asarray
         order = order_by(regroup(user))
         return cls.packed(counts, {name: keep(regroup(column).take(order, axis=0)) for name, column in columns.items()})
 
@@ -83,10 +84,10 @@ class Exclusions(NamedTuple):
 
     sources: tuple[tuple[History, np.ndarray], ...] = ()
 
-    def plus(self, history: History, keys: np.ndarray) -> "Exclusions":
+    def plus(self, history: History, keys: np.ndarray) -> Exclusions:
         return Exclusions((*self.sources, (history, keys)))
 
-    def of_rows(self, rows: np.ndarray) -> "Exclusions":
+    def of_rows(self, rows: np.ndarray) -> Exclusions:
         return Exclusions(tuple((history, keys[rows]) for history, keys in self.sources))
 
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:

@@ -33,7 +33,7 @@ class Columns(NamedTuple):
     place: np.ndarray
 
     @classmethod
-    def of(cls, order: np.ndarray) -> "Columns":
+    def of(cls, order: np.ndarray) -> Columns:
         place = np.empty(len(order), np.int32)
         place[order] = np.arange(len(order))
         return cls(order.astype(np.int32), place)

@@ -24,7 +24,7 @@ class Reading:
     counts: bool = False
 
     @classmethod
-    def of(cls, data: Dataset) -> "Reading":
+    def of(cls, data: Dataset) -> Reading:
         context = [] if data.context is None else list(data.context)
         counts = data.weight is not None and data.rating is None and data.threshold is None
         return cls(data.threshold, data.time_unit, context, dict(data.events) if data.events else None, counts)

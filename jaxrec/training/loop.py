@@ -134,7 +134,7 @@ class Loop:
                         checkpoint.save(run)
                     bar.set_postfix({name: value for name, value in point.items() if name != "seconds"}, refresh=False)
                     bar.update()
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             if checkpoint is not None and run.curve:
                 checkpoint.save(run)
             raise

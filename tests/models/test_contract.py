@@ -38,7 +38,7 @@ def test_it_learns_something(name, task, tiny_split):
         assert score["rmse"] < 0.98 * floor["rmse"]
 
 
-@models_where(lambda model: "ranking" in model.tasks and model.name != "popular")
+@models_where(lambda model: "ranking" in model.tasks and model.name not in ("popular", "trending"))
 def test_it_ranks_far_above_popularity_where_tastes_differ(name, tiny_split):
     """Each user's items come from one third of the catalogue. The sizes stay, so that nothing compiles again."""
     train, random = tiny_split[0], np.random.RandomState(0)
@@ -109,7 +109,7 @@ def test_validation_rows_change_no_bit_of_what_is_learnt_and_other_rows_do(name,
     """Also shows that one seed gives one result."""
     train = tiny_split[0]
     settings = brief(name) | ({"patience": 0} if hasattr(registry.get(name).config, "patience") else {})
-    held = make_trainer(name, train, settings)[0].validation_mask()
+    held = make_trainer(name, train, settings)[0].validation.mask()
 
     def learnt(changed):
         item = np.where(changed, (train.item + 7) % len(train.item_ids), train.item)

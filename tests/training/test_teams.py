@@ -1,6 +1,5 @@
 """Rows shared among processes, played here by threads, against the same rows in one process."""
 
-import contextlib
 import queue
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,14 +21,6 @@ from jaxrec.ops import rows as layouts
 from jaxrec.ops.spread import Spread, spread
 from jaxrec.serving.history import History
 from jaxrec.training.trainer import stages_of
-
-
-@pytest.fixture(autouse=True)
-def no_lock_between_members(monkeypatch):
-    """Before Python 3.12, all threads share one lock for each cached property. Processes do not."""
-    for attribute in vars(jaxrec.Dataset).values():
-        if hasattr(attribute, "lock"):
-            monkeypatch.setattr(attribute, "lock", contextlib.nullcontext())
 
 
 def between(size, work):

@@ -34,7 +34,7 @@ def parse_events(events: Any) -> dict[str, float]:
         name = (cell_text(given) or "").strip() or BLANK
         try:
             weight = float(value)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             weight = math.nan
         if not abs(weight) < LARGEST:
             raise UserError(f"--events gives {shown(name)} the weight {shown(value)}. Give a number, {_EXAMPLE}")
@@ -49,7 +49,7 @@ def _pairs(events: Any) -> list[tuple[Any, Any]]:
     if isinstance(events, str) and events.lstrip().startswith("{"):
         try:
             pairs = json.loads(events, object_pairs_hook=list)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise UserError(f"--events is not valid JSON: {shown(events)}. Or give pairs, {_EXAMPLE}") from None
     elif isinstance(events, str):
         for part in filter(str.strip, events.split(",")):

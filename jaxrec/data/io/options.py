@@ -65,7 +65,7 @@ class ReadOptions:
     def __post_init__(self) -> None:
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise UserError(f"--encoding={self.encoding!r} is unknown. Try utf-8, cp1252 or utf-16.") from None
         if self.decimal not in (None, ".", ","):
             raise UserError(f"--decimal must be '.' or ',', not {self.decimal!r}.")

@@ -75,7 +75,7 @@ def stray_notes(rating: np.ndarray, where: Callable[[int], str], team: Team) -> 
         is_code = all(re.fullmatch(r"-?99+", f"{value:.15g}") for value in strays)  # for "no answer"
         if 3 * count > rows or not (is_code or count <= max(2, rows / 100)):
             continue
-        first = [f"{where(row)}: {rating[row]:.15g}" for row in np.flatnonzero(is_stray)[:1]]
+        first = [f"{where(int(row))}: {rating[row]:.15g}" for row in np.flatnonzero(is_stray)[:1]]
         problem = f"{team.distinct(first)[0]} is far from the other ratings, which run from {low:.15g} to {high:.15g}"
         problem += f" ({count:,} rows are so far out)." if count > 1 else "."
         # Ratings fill the top half of their scale. Counts and prices thin out long before their largest value.

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from jaxrec.data.io import limits
 from jaxrec.errors import UserError
 
-Cells: TypeAlias = pa.Array | pa.ChunkedArray
+type Cells = pa.Array | pa.ChunkedArray
 PEEKED_ROWS = 1000
 
 
@@ -62,7 +62,7 @@ class Column:
             row = first_true(pc.greater(pc.binary_length(self.cells), most))
             raise self.error(row, f"this is longer than the limit of {most:,} bytes for {what}.")
 
-    def distinct(self) -> tuple[np.ndarray, "Column"]:
+    def distinct(self) -> tuple[np.ndarray, Column]:
         """Each row's code, and the distinct cells (a missing one included), so that each is parsed only once."""
         cells = self.cells
         if not pa.types.is_dictionary(cells.type):
@@ -132,7 +132,7 @@ def cell_text(value: Any) -> str | None:
         return "|".join(cell_text(part) or "" for part in value)
     if value is None or value is pd.NA or value != value:
         return None
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**53:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**53:
         return str(int(value))
     return str(value).encode(errors="backslashreplace").decode()
 
@@ -144,7 +144,7 @@ def as_cells(values: Any) -> Cells:
         if isinstance(dtype, np.dtype):
             values = np.asarray(values)
         return plain(pa.array(values, from_pandas=True))
-    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
+    except pa.ArrowException, OverflowError, UnicodeError, TypeError:
         return pa.array([cell_text(value) for value in values], pa.large_string())
 
 

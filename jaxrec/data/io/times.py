@@ -149,7 +149,7 @@ def _parse_dates(column: Column, order: str | None) -> np.ndarray:
     if len(left):
         cell = column.cells[int(left[0])].as_py()
         problem = f"{shown(cell)} is not a date or time like 2024-01-31 14:30" if cell else "the time is blank"
-        raise column.error(left[0], f"{problem}. Correct it, or leave the column out with --columns=timestamp=_")
+        raise column.error(int(left[0]), f"{problem}. Correct it, or leave the column out with --columns=timestamp=_")
     return seconds - offset
 
 

@@ -127,7 +127,7 @@ def _event_weights(distinct: Column, labels: list[str], events: dict[str, float]
         first, *others = {event_key(labels[at]): labels[at] or event_key("") for at in unknown}.values()
         problem = f"the event {shown(first)} is not in --events, which has {listed(events)}."
         problem += f" Also missing: {listed(others)}." if others else ""
-        raise distinct.error(unknown[0], f"{problem} Give it a weight, or 0 to ignore it.")
+        raise distinct.error(int(unknown[0]), f"{problem} Give it a weight, or 0 to ignore it.")
     return weights
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import pyarrow.parquet as pq
 
 from jaxrec.data.io.formulas import escaped
 from jaxrec.data.io.table import Cells, as_cells, first_true, is_text
@@ -68,8 +69,6 @@ def _decoded(cells: Cells) -> Cells:
 
 
 def _write_parquet(blocks: Iterator[pa.Table], stream: BinaryIO) -> None:
-    import pyarrow.parquet as pq
-
     first = next(blocks, pa.table({}))
     with pq.ParquetWriter(stream, first.schema) as writer:
         for block in itertools.chain([first], blocks):

@@ -7,6 +7,9 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
+lazy import platformdirs
+lazy import pooch
+
 from jaxrec.data.io.formats.unpacking import OPENERS, limit_size
 from jaxrec.data.named.published import Download
 from jaxrec.errors import UserError
@@ -25,8 +28,6 @@ def _find(folder: Path, name: str) -> Path | None:
 
 def fetch(name: str, download: Download) -> list[Path]:
     """The paths of a download's files: under `JAXREC_DATA` if that is set, and otherwise in the user's cache."""
-    import platformdirs
-
     own = os.environ.get("JAXREC_DATA")
     folder = (Path(own).expanduser() if own else platformdirs.user_cache_path("jaxrec") / "data") / name
     archive = folder / PurePosixPath(download.url).name
@@ -42,8 +43,6 @@ def fetch(name: str, download: Download) -> list[Path]:
 
 
 def _download(download: Download, archive: Path, remedy: str) -> None:
-    import pooch
-
     _log.info(f"Downloading {download.url}")
     try:
         archive.parent.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ class Average(NamedTuple):
     items: Any
 
     @classmethod
-    def empty(cls, users: int, items: int, rank: int) -> "Average":
+    def empty(cls, users: int, items: int, rank: int) -> Average:
         return cls(jnp.zeros(users), jnp.zeros(items), jnp.zeros((users, rank)), jnp.zeros((items, rank)))
 
 

@@ -34,7 +34,7 @@ class Scale(NamedTuple):
     cuts: Any
 
     @classmethod
-    def of(cls, ratings: np.ndarray) -> "Scale":
+    def of(cls, ratings: np.ndarray) -> Scale:
         distinct, counts = np.unique(ratings, return_counts=True)
         level = np.arange(len(distinct))
         if len(distinct) > MOST_LEVELS:

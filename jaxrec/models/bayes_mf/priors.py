@@ -38,7 +38,7 @@ class Prior(NamedTuple):
     variance: Any
 
     @classmethod
-    def start(cls, covariates: Covariates, rank: int, bias_at: int) -> "Prior":
+    def start(cls, covariates: Covariates, rank: int, bias_at: int) -> Prior:
         # A factor with a large variance is learnt sooner, so the first few start large, whatever the rank.
         guess = jnp.pad(0.1 / (1 + jnp.arange(rank) / 3), (2, 0)).at[bias_at].set(0.15).at[1 - bias_at].set(0.03)
         centre = jnp.zeros(rank + 2).at[1 - bias_at].set(1)

@@ -13,10 +13,11 @@ from jaxrec.data.log import lags
 from jaxrec.data.validation import usual_way
 from jaxrec.models.common import trend
 from jaxrec.models.config import Settings, Unimodal
+from jaxrec.models.contract import Newcomers
 
 CHOICES = {
     "weight_power": Unimodal((0.5, 0.75, 1.0, 0.25, 0.0)),
-    "trend": Unimodal((0.5, 1.0, 1.5, 0.25, 0.0)),
+    "trend": Unimodal((0.5, 1.0, 1.5, 2.0, 3.0, 0.25, 0.0)),
     "recency": Unimodal((0.3, 0.6, 1.0, 0.0)),
 }
 
@@ -54,7 +55,7 @@ def of_rows(config: Settings, data: Dataset, *, recency: bool = True) -> np.ndar
     return values
 
 
-def of_newcomers(config: Settings, newcomers: Any, scale: Any) -> np.ndarray:
+def of_newcomers(config: Settings, newcomers: Newcomers, scale: Any) -> np.ndarray:
     """As `of_rows`. `scale` is the training rows' `weight_scale`."""
     return by_weight(config, newcomers.weight, scale) * by_recency(config, newcomers.owner, newcomers.lag)
 

@@ -24,6 +24,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
+lazy from scipy.linalg import lapack
 
 from jaxrec.data.dataset import Dataset, Links, round_up, slots
 from jaxrec.data.splits import row_hashes
@@ -120,8 +121,6 @@ def _prepare_gram(config: Settings, data: Dataset, earlier: Any) -> _Problem:
 
 def _inverse(gram: np.ndarray, reg: float) -> np.ndarray:
     """(gram + reg·I)⁻¹, padded to a rounded size with spare rows of the identity over reg."""
-    from scipy.linalg import lapack
-
     size = round_up(len(gram) + 1, steps=32)
     matrix = np.pad(gram, (0, size - len(gram)))
     matrix.flat[:: size + 1] += reg

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
+lazy from scipy import linalg
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.models.common import emphasis, trend
@@ -65,8 +66,6 @@ def _moments(config: Settings, data: Dataset, earlier: Any) -> Moments:
 
 
 def _solve(config: Settings, data: Dataset, earlier: Any) -> Histories:
-    from scipy import linalg
-
     head, gram, diagonal, follows = earlier["moments"]
     targets = (follows + np.float32(config.reverse) * follows.T).tocsr()
     inverse = linalg.inv(gram + np.float32(config.reg) * np.eye(len(head), dtype=np.float32), check_finite=False)

@@ -57,7 +57,7 @@ class Batch(NamedTuple):
     category: Any
     examples: Any
 
-    def rows(self, keep: Any) -> "Batch":
+    def rows(self, keep: Any) -> Batch:
         """A minibatch: the examples at `keep`."""
         own = {name: getattr(self, name) for name in self._fields[: self._fields.index("attributes")]}
         return self._replace(**jax.tree.map(lambda field: field[keep], own))
@@ -82,7 +82,7 @@ class Source(NamedTuple):
     count: Any
 
     @classmethod
-    def of(cls, data: Dataset) -> "Source":
+    def of(cls, data: Dataset) -> Source:
         order = np.argsort(-data.item_counts, kind="stable").astype(np.int32)
         return cls(
             rows=Histories.of(data.user, np.argsort(order)[data.item], data.user_slots),

@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from jaxrec.data.dataset import Dataset
 from jaxrec.errors import UserError
-from jaxrec.models.common import factors
+from jaxrec.models.common import emphasis, factors, trend
 from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Query, Sizes, Stage, by_name, chosen
 from jaxrec.ops import descent, noise, windows
@@ -51,6 +51,7 @@ class Config:
     learning_rate: float = 0.003
     reg: float = 0.05
     averaging: float = bounded(0.7, 0, 0.999)
+    trend: float | None = bounded(None, high=10)
 
 
 class Batch(NamedTuple):
@@ -168,6 +169,7 @@ class _Inputs(NamedTuple):
     stream: windows.Stream
     newest: windows.Packed
     counts: Any
+    log_gain: Any
     trial: Params | None
 
 
@@ -176,7 +178,7 @@ def _prepare(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> _In
         raise UserError(f"The rank of sasrec ({config.rank}) must be a multiple of its heads ({config.heads}).")
     log, counts = data.log, np.float32(np.bincount(data.log.item, minlength=data.item_slots))
     newest = windows.newest(log, data.user_slots, config.length)
-    return _Inputs(windows.Stream.of(log), newest, counts, earlier.get("trial"))
+    return _Inputs(windows.Stream.of(log), newest, counts, trend.log_gain(data), earlier.get("trial"))
 
 
 def _init(config: Settings, inputs: _Inputs, key: Array) -> descent.Averaging:
@@ -239,16 +241,20 @@ def _users(config: Settings, params: Params, newest: windows.Packed) -> dict[str
 
 
 def _export(config: Settings, inputs: _Inputs, state: descent.Averaging) -> Params:
-    return state.average | {"users": _users(config, state.average, inputs.newest)}
+    return state.average | {"users": _users(config, state.average, inputs.newest), "log_gain": inputs.log_gain}
+
+
+def _item_terms(config: Settings, params: Params) -> Params:
+    return params["items"] | {"bias": params["items"]["bias"] + config.trend * params["log_gain"]}
 
 
 def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
     """A user with no rows has F = 0, which leaves the biases. They start as log popularity and stay near it."""
-    return factors.dot_pairs(config, params, query) + params["items"]["bias"][query.item]
+    return factors.dot_pairs(config, params, query) + _item_terms(config, params)["bias"][query.item]
 
 
 def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
-    users, items = factors.with_item_bias(params["users"]["factors"], params["items"])
+    users, items = factors.with_item_bias(params["users"]["factors"], _item_terms(config, params))
     return jnp.zeros(len(users)), users, items
 
 
@@ -258,25 +264,29 @@ def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str
     return {name: np.asarray(table)[:count] for name, table in _users(config, network, newest).items()}
 
 
-def _settle(config: Settings, data: Dataset) -> dict[str, bool]:
+def _settle(config: Settings, data: Dataset) -> dict[str, Any]:
     """Where people come back to items, a seen item is a real rival of the target."""
-    log = data.log
-    distinct = len(np.unique(log.user.astype(np.int64) * data.item_slots + log.item))
-    return {"skip_seen": False} if distinct < (1 - _FEW_REPEATS) * len(log.user) else {}
+    comes_back = len(data) < (1 - _FEW_REPEATS) * len(data.unmerged or data)
+    return emphasis.settle(config, data) | ({"skip_seen": False} if comes_back else {})
 
 
+_READS = tuple(field.name for field in dataclasses.fields(Config) if field.name != "trend")
+_NETWORK = Stage(
+    "network", _prepare, _init, _step, _export, reads=_READS, stops_early=True, refit_epochs="refit_epochs"
+)
 SASREC = Model(
     name="sasrec",
     summary="Self-attention over each user's newest items, for what comes next",
     config=Config(),
     tasks=("ranking",),
-    stages=(Stage("network", _prepare, _init, _step, _export, stops_early=True, refit_epochs="refit_epochs"),),
+    stages=(_NETWORK,),
     score_pairs=_score_pairs,
     vectors=_vectors,
     fold_in=_fold_in,
     uses=("timestamps",),
     needs=("timestamps",),
     settle=_settle,
+    choices={"trend": emphasis.CHOICES["trend"]},
     space={"dropout": Range(0.0, 0.6), "reg": Range(0.01, 1.0, log=True), "rank": (32, 64, 128)},
     parts=Parts(init, score, loss, optimizer, equations=by_name(encode, attention, feed_forward)),
 )

@@ -27,6 +27,7 @@ from jaxrec.models.contract import (
     warn_unless_loss_is,
 )
 from jaxrec.ops import laplacian, spread
+lazy from jaxrec.ops import descent
 
 _PARTS = Parts(
     loss=nn_mf_tr.loss,
@@ -112,8 +113,6 @@ _LAYERS = Stage(
 
 @functools.cache
 def _gradient_stage() -> Stage:
-    from jaxrec.ops import descent  # imports optax, which the layers do without
-
     def prepare(config: Any, data: Dataset, earlier: Mapping[str, Any]) -> Inputs:
         inputs = _prepare(config, data, earlier)
         columns = data.user, data.item, data.labels.astype(np.float32)

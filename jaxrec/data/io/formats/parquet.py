@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import pyarrow.dataset as ds
+lazy import pyarrow.parquet as pq
 
 from jaxrec.data.io.formats.structured import damage_reported
 from jaxrec.data.io.formats.unpacking import limit_size
@@ -43,8 +45,6 @@ def _files(path: Path) -> tuple[list[Path], list[Path]]:
     """A table's parts in order, and the other files in its folder. Names that start with `_` or `.` are neither."""
     if not path.is_dir():
         return [path], []
-    import pyarrow.dataset as ds
-
     found = ds.dataset(path.absolute(), schema=pa.schema([]), format="parquet").files
     files = sorted(path / Path(file).relative_to(path.absolute()) for file in found)
     inside = {path / folder for file in files for folder in file.relative_to(path).parents}
@@ -67,12 +67,8 @@ def parquet_sizes(path: Path) -> list[int]:
 
 
 def _open_part(file: Path, table: Path) -> _Part:
-    import pyarrow.parquet as pq
-
     keys, folders = {}, file.relative_to(table).parent.parts
     if names := [folder.partition("=")[0] for folder in folders if "=" in folder]:
-        import pyarrow.dataset as ds
-
         # As text, because Arrow would take the id in `user=007` for 7.
         hive = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
         keys = dict.fromkeys(names) | ds.get_partition_keys(hive.parse("/".join(folders) + "/"))
@@ -83,8 +79,6 @@ def _open_part(file: Path, table: Path) -> _Part:
 
 def _read_part(part: _Part, name: str, groups: list[int] | None) -> pa.ChunkedArray:
     """A column in some row groups, or else in the first few rows. It is blank if the part lacks it."""
-    import pyarrow.parquet as pq
-
     if name not in part.schema.names:
         rows = sum(part.footer.row_group(group).num_rows for group in groups) if groups else 1
         if (key := part.keys.get(name)) is None:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+lazy import openpyxl
+lazy import scipy.io
 
 from jaxrec.data.io.formats.layout import Row, from_rows, gather
 from jaxrec.data.io.formats.unpacking import limit_size
@@ -22,7 +24,7 @@ def damage_reported(path: Path, kind: str) -> Iterator[None]:
     """These formats' libraries raise errors of every type for a damaged file."""
     try:
         yield
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Exception as error:
         raise UserError(f"Cannot read {path} as {kind}: {shown(getattr(error, 'strerror', None) or error)}.") from error
@@ -64,8 +66,6 @@ def read_json(path: Path, text: bytearray) -> Table:
 
 def read_workbook(path: Path, wanted: Wanted) -> Table:
     """The sheet named, or the only one that is not empty."""
-    import openpyxl
-
     with damage_reported(path, "an Excel workbook"), path.open("rb") as stream:
         limit_size(path, sum(member.file_size for member in zipfile.ZipFile(stream).infolist()), path.stat().st_size)
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
@@ -87,8 +87,6 @@ def read_workbook(path: Path, wanted: Wanted) -> Table:
 
 def read_matlab(path: Path, wanted: Wanted) -> Table:
     """A file that holds one matrix, with a row for each record."""
-    import scipy.io
-
     with damage_reported(path, "a MATLAB file"):
         variables = scipy.io.whosmat(path)
         if len(variables) != 1 or len(variables[0][1]) != 2 or variables[0][2] in ("cell", "struct", "char", "sparse"):
