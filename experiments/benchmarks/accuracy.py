@@ -29,7 +29,7 @@ def ratings(split: Split, name: str) -> dict[str, Any]:
 
 
 def lists(split: Split, name: str) -> dict[str, Any]:
-    model = jaxrec.fit(name, _data(split), task="ranking", progress=False)
+    model = jaxrec.fit(name, _data(split).replace(weight=None), task="ranking", validation="random", progress=False)
     blend = {"blend": model.describe()["blend"]} if name == "auto" else {}
     return {"ndcg@10": jaxrec.evaluate(model, split.test)["ndcg@10"], "seconds": model.report["seconds"], **blend}
 

@@ -76,7 +76,7 @@ def torch_nais(split: Split) -> Job:
 def ease(split: Split) -> Job:
     import jaxrec
 
-    train = split.train
+    train = split.train[["user", "item"]]
     return Job(lambda: jaxrec.fit("ease", train, reg=_EASE_REG, popularity_power=0).recommend(), split.ndcg)
 
 

@@ -114,8 +114,8 @@ def plan(data: Dataset, task: str, budget: float, named: str = "", repeats: bool
     suited = [candidate for candidate in _CANDIDATES[task] if candidate.suits(data)]
     if suited[0] is _BAYES and _LONG_CHAIN.seconds(size) <= budget / 3:
         suited[0] = _LONG_CHAIN  # which averages away most of the sampler's own noise
-    if task == "ranking" and _looks_ahead(data):
-        # Each recency that `ease` tried would be another inverse, and validation rows nearly always choose this one.
+    if task == "ranking" and _looks_ahead(data) and _EASE.seconds(size) > budget / 6:
+        # Each recency that `ease` tried would be another large inverse. Validation rows mostly choose this one.
         suited[suited.index(_EASE)] = _EASE._replace(text="ease:recency=0.3", label="ease")
     if task == "ranking" and usual_way(data) == "last":  # the very next item is what the models of order are for
         suited.insert(1, suited.pop(suited.index(_ATTENTION)))

@@ -206,6 +206,10 @@ class Dataset:
         """(length,): over all the rows, the sum of `values` (or the count) for each `index`, such as `data.user`."""
         return self.total(np.bincount(index, values, length).astype(np.float64))
 
+    def largest(self, values: np.ndarray) -> float:
+        """Over the team's rows, of one value for each of this process's."""
+        return float(self.team.gather(values.max(initial=-np.inf)).max())
+
     def mean(self, values: np.ndarray) -> float:
         """Over the team's rows, of one value for each of this process's."""
         return float(self.team.total(values.sum(dtype=np.float64)) / self.size)

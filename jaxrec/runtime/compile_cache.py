@@ -14,17 +14,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
-import jaxlib.utils
 import platformdirs
 from jax._src import compilation_cache, compiler, config
 
-from jaxrec.host import threads
-
 MOST_BYTES = 1 << 30
 _MOST_ELEMENTS_OF_A_CONSTANT = 8
-# With AVX-512, these log two long and false errors about the CPU for every entry that they load.
-_NOISY = (0, 9, 1) <= jax.__version_info__ <= (0, 10, 1)
 
 
 class _Folder:
@@ -100,16 +94,6 @@ def _folder() -> _Folder:
     return _Folder(platformdirs.user_cache_path("jaxrec") / "compiled")
 
 
-@threads.shared
-@contextlib.contextmanager
-def _without_xla_errors() -> Iterator[None]:
-    jaxlib.utils.absl_set_stderr_threshold(3)  # only fatal ones
-    try:
-        yield
-    finally:
-        jaxlib.utils.absl_set_stderr_threshold(0)
-
-
 def _compile(original: Callable[..., Any], backend: Any, module: Any, *rest: Any, **named: Any) -> Any:
     if _call.get() is None or config.compilation_cache_dir.value or not config.enable_compilation_cache.value:
         return original(backend, module, *rest, **named)
@@ -129,8 +113,7 @@ def _load(original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     if _compiling.get() is None:
         return original(*arguments, **named)
     try:
-        with _without_xla_errors() if _NOISY else contextlib.nullcontext():
-            return original(*arguments, **named)
+        return original(*arguments, **named)
     except Exception:
         return None, None  # a damaged entry is compiled again and replaced
 

@@ -118,7 +118,9 @@ def test_sampled_negatives_are_distinct_unseen_training_items(tiny, tiny_split):
 def test_sampling_every_item_is_the_full_ranking_and_is_labelled(tiny):
     models = ["bias:task=rating"]
     full, every, few = (jaxrec.compare(tiny, models, task="ranking", seeds=1, negatives=n) for n in (None, 500, 5))
-    assert every.table["sampled_ndcg@10"][1] == pytest.approx(full.table["ndcg@10"][1])
+    assert every.table.set_index("model")["sampled_ndcg@10"].to_dict() == pytest.approx(
+        full.table.set_index("model")["ndcg@10"].to_dict()
+    )
     assert few.table["sampled_ndcg@10"][0] > full.table["ndcg@10"][0]
     assert "5 sampled negatives" in few.notes[-1]
 
@@ -134,7 +136,7 @@ def test_the_default_comparison_on_ratings_covers_lists(tiny_split, tmp_path):
     train, test = tiny_split
     comparison = jaxrec.compare(train, test=test, seeds=1, out=tmp_path)
     lists = comparison.lists.table.set_index("model")["ndcg@10"]
-    assert set(lists.index) == {*comparison.table.model, "popular", "ials", "ease"}
+    assert set(lists.index) == {*comparison.table.model, "popular", "trending", "ials", "ease"}
     liked = comparison.lists.protocol.relevant
     assert liked == np.median(train.rating)
     assert lists["als"] == jaxrec.evaluate(jaxrec.fit("als", train), test, relevant=liked)["ndcg@10"]

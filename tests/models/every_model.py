@@ -17,7 +17,7 @@ def _case(name, *values):
 
 # One model for each way of training and scoring. The others are settings or small changes of these.
 ENGINES = ["auto", "bias", "popular", "als", "ials", "ease", "item-knn", "bayes-mf", "deep-mf", "trust-svd"]
-ENGINES += ["nn-mf-tr", "conf-smf", "draat", "trust-dae", "cdaecf", "cfm"]
+ENGINES += ["nn-mf-tr", "conf-smf", "draat", "trust-dae", "cdaecf", "cfm", "next-item", "sasrec"]
 
 
 def models_where(suits=lambda model: True, among=registry.BUILT_IN):

@@ -24,7 +24,9 @@ def test_given_penalties_and_ties_it_matches_a_dense_solve():
     data = planted(20, 10, 100)
     gaps = np.eye(data.user_slots)[:20] - np.eye(data.user_slots)[1:21]
     design = np.column_stack([np.eye(data.user_slots)[data.user], np.eye(data.item_slots)[data.item], np.ones(100)])
-    penalty = sparse.block_diag([2 * np.eye(data.user_slots) + gaps.T @ gaps, 5 * np.eye(data.item_slots), [[0]]])
+    penalty = sparse.block_diag(
+        [2 * np.eye(data.user_slots) + gaps.T @ gaps, 5 * np.eye(data.item_slots), sparse.csr_array((1, 1))]
+    )
     expected = np.linalg.solve(design.T @ design + penalty.toarray(), design.T @ data.rating)
     found = fit_biases(data, data.rating, (2, 5), sparse.csr_array(gaps.T @ gaps))
     np.testing.assert_allclose(np.hstack([found.users, found.items, found.centre]), expected, atol=1e-4)

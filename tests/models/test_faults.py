@@ -41,7 +41,7 @@ def test_row_order_and_the_names_of_ids_change_nothing_beyond_seed_noise(name, t
         {"truster": train.user_ids[train.trust.truster], "trustee": train.user_ids[train.trust.trustee]}
     )
     items = train.items.assign(item=train.item_ids)
-    reloaded = jaxrec.load(train.to_frame(), trust, items, context=list(train.context))
+    reloaded = jaxrec.load(train.to_frame(), trust, items, context=list(train.context)).replace(split_by="random")
     usual = main_metric(fitted(name), tiny_split[1])
     margin = 0.03 if fitted(name).task == "rating" else 0.15
     assert main_metric(jaxrec.fit(name, reloaded, **short_budget(name)), test) == pytest.approx(usual, rel=margin)
@@ -50,7 +50,7 @@ def test_row_order_and_the_names_of_ids_change_nothing_beyond_seed_noise(name, t
 @each_model
 def test_five_items_a_user_who_has_them_all_an_empty_review_and_a_user_with_only_a_link(name):
     rows = pd.DataFrame({"user": list("aaaaabbcd"), "item": list("vwxyzvwvx"), "rating": [1, 2, 3, 4, 5, 1, 5, 2, 4]})
-    rows = rows.assign(review=["", "good 很好", "bad"] * 3, place=["home", "work", "home"] * 3)
+    rows = rows.assign(review=["", "good 很好", "bad"] * 3, place=["home", "work", "home"] * 3, timestamp=range(9))
     model = jaxrec.fit(
         name,
         jaxrec.load(rows, pd.DataFrame({"truster": ["e", "b"], "trustee": ["a", "c"]}), context="place"),

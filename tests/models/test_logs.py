@@ -92,6 +92,11 @@ def test_trending_decays_only_where_that_finds_the_validation_rows(seasons):
     assert jaxrec.fit("trending", seasons[0], validation="random").describe()["half_life"] == 0
 
 
+def test_nothing_decays_where_dates_are_noise(tiny_split):
+    assert jaxrec.fit("trending", tiny_split[0], validation="time").describe()["half_life"] == 0
+    assert jaxrec.fit("ease", tiny_split[0], validation="time").config.trend == 0
+
+
 @pytest.mark.parametrize("name", ["ials", "ease"])
 def test_models_follow_trends_and_give_strangers_the_trending_list(name, seasons, tmp_path):
     past, future = seasons

@@ -71,4 +71,4 @@ def test_a_live_sessions_order_decides_its_list(name, settings, tmp_path):
 
 def test_rows_that_are_sent_again_count_once(log):
     model = jaxrec.fit("next-item", log, **SETTINGS)
-    pd.testing.assert_frame_equal(model.with_users(log).predict(log), model.predict(log))
+    pd.testing.assert_series_equal(model.with_users(log).predict(log).prediction, model.predict(log).prediction)

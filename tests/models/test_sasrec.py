@@ -7,6 +7,7 @@ from scipy import special
 
 import jaxrec
 from jaxrec.data.log import Log
+from jaxrec.fitting import make_trainer
 from jaxrec.models.contract import Sizes
 from jaxrec.models.neural import sasrec
 from jaxrec.ops import windows
@@ -78,7 +79,7 @@ def test_a_sampled_softmax_estimates_the_full_one(params):
     drawn, log_draws = sasrec._candidates(config, counts, jnp.cumsum(jnp.sqrt(counts)), jax.random.key(0))
     assert set(drawn.tolist()) == set(range(ITEMS))
     full, sampled, uncorrected = (
-        loss(params, sasrec.Batch(ITEM, PLACE, *sample, target, np.ones((1, 6), bool)))
+        float(loss(params, sasrec.Batch(ITEM, PLACE, *sample, target, np.ones((1, 6), bool))))
         for sample in ((np.arange(ITEMS), 0.0), (drawn, log_draws), (drawn, np.log(500 / ITEMS)))
     )
     assert sampled == pytest.approx(full, abs=0.05)
@@ -126,8 +127,6 @@ def test_the_order_of_a_live_session_decides_its_list(negatives):
 
 
 def test_seen_items_stay_in_the_softmax_where_people_come_back_to_them():
-    from jaxrec.fitting import make_trainer
-
     assert make_trainer("sasrec", walks(), {})[1].skip_seen
     assert not make_trainer("sasrec", walks(steps=50), {})[1].skip_seen
 

@@ -44,7 +44,9 @@ def test_als_never_raises_its_objective(tiny):
 
 
 def test_ials_items_solve_the_dense_weighted_problem(tiny):
-    model = jaxrec.fit("ials", tiny.replace(trust=None), rank=8, reg=2.0, confidence=3.0, epochs=3, solver_steps=0)
+    model = jaxrec.fit(
+        "ials", tiny.replace(trust=None, timestamp=None), rank=8, reg=2.0, confidence=3.0, epochs=3, solver_steps=0
+    )
     seen, (users, items) = np.isfinite(dense(model, tiny)), tables(model)
     p = users["factors"]
     for column, q in zip(seen.T, items["factors"], strict=True):

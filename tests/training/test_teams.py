@@ -10,17 +10,19 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxrec
+from experiments import planted
 from jaxrec.data import team as teams
 from jaxrec.data.features import ContextCoder
 from jaxrec.data.io.scanning import read_share
 from jaxrec.data.repeats import merged
+from jaxrec.data.validation import Validation
 from jaxrec.fitting import make_trainer
 from jaxrec.models import registry
 from jaxrec.models.common import factors
 from jaxrec.ops import rows as layouts
 from jaxrec.ops.spread import Spread, spread
 from jaxrec.serving.history import History
-from jaxrec.training.trainer import stages_of
+from jaxrec.training.trainer import first_choices, stages_of
 
 
 def between(size, work):
@@ -99,7 +101,7 @@ def test_the_shares_add_up_to_what_one_process_loads(ratings, tmp_path, size, fo
 
     for share, whole, user_counts, facts in between(size, work):
         assert len(share) <= len(ratings) / size
-        pd.testing.assert_frame_equal(whole.to_frame(), alone.replace(timestamp=None).to_frame())
+        pd.testing.assert_frame_equal(whole.to_frame(), alone.to_frame())
         pd.testing.assert_frame_equal(share.trust_frame(), alone.trust_frame())
         np.testing.assert_array_equal(user_counts, alone.user_counts)
         assert facts == (len(alone), alone.task, alone.scale, alone.notes)
@@ -118,7 +120,7 @@ def test_shares_agree_on_context_that_only_some_of_them_have(ratings, tmp_path):
         return share.whole(), ContextCoder.fit(share), share.notes
 
     for whole, coder, notes in between(3, work):
-        pd.testing.assert_frame_equal(whole.to_frame(), alone.replace(timestamp=None).to_frame())
+        pd.testing.assert_frame_equal(whole.to_frame(), alone.to_frame())
         assert coder.labels == {"mood": ["angry", "calm", "tired"]} and notes == alone.notes
         assert coder.scales["heat"] == pytest.approx((alone.context.heat.mean(), alone.context.heat.std(ddof=0)))
 
@@ -190,8 +192,12 @@ def test_more_rows_than_int32_can_index_are_refused():
 
 ROW_SOLVED = ["als", "ials", "nn-mf-tr", "svd", "pmf", "lfm", "social-mf", "trust-mf", "trust-svd", "cfi"]
 SHARING = [
-    *((name, {}) for name in ("mean", "bias", "popular", *ROW_SOLVED, "conf-smf", "cune-mf", "fm", "nfm", "cfm")),
+    *(
+        (name, {})
+        for name in ("mean", "bias", "popular", "trending", *ROW_SOLVED, "conf-smf", "cune-mf", "fm", "nfm", "cfm")
+    ),
     ("imf", {"friend_weight": 0}),
+    ("ials", {"recency": 0.5, "trend": 1}),
     ("trust-mf", {"solver": "momentum"}),
     ("social-mf", {"task": "ranking"}),
     ("cfm", {"task": "ranking", "loss": "squared"}),
@@ -214,6 +220,7 @@ def test_a_model_prepares_from_shares_what_it_does_from_all_the_rows(tiny, monke
     monkeypatch.setattr(layouts, "lane_count", lambda entries: 4)
     settings = dict(settings)
     trainer, config = make_trainer(name, tiny, settings, task=settings.pop("task", None))
+    config = first_choices(trainer.model, config)
     assert trainer.model.shares_rows(trainer.model.settings(config, trainer.task))
     data, stages, earlier = trainer.loop.data, stages_of(trainer.model, config, trainer.task), {}
     for stage in stages:
@@ -222,6 +229,20 @@ def test_a_model_prepares_from_shares_what_it_does_from_all_the_rows(tiny, monke
         assert_together(shares, stage.prepare(settings, data.replace(), earlier))
         if stage is not stages[-1]:
             earlier[stage.name] = trainer.loop.run(stage, settings, earlier, epochs=0).export
+
+
+@pytest.mark.parametrize("way", ["time", "last"])
+def test_shares_of_a_log_add_up_and_hold_out_the_rows_that_one_process_does(way):
+    log = jaxrec.load(planted.groceries(users=100).sample(frac=1, random_state=0))
+
+    def work(team):
+        data = merged(read_share(log, team))
+        validation = Validation(data.unmerged, "ranking", 0, asked=way)
+        return team.gather(data.weight), team.gather(validation.mask())
+
+    for shared in between(3, work):
+        for found, expected in zip(shared, work(teams.ALONE), strict=True):
+            np.testing.assert_array_equal(found, expected)
 
 
 def test_every_process_keeps_the_whole_history_on_disk(tiny, monkeypatch):

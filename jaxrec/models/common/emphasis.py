@@ -18,18 +18,18 @@ from jaxrec.models.contract import Newcomers
 CHOICES = {
     "weight_power": Unimodal((0.5, 0.75, 1.0, 0.25, 0.0)),
     "trend": Unimodal((0.5, 1.0, 1.5, 2.0, 3.0, 0.25, 0.0)),
-    "recency": Unimodal((0.3, 0.6, 1.0, 0.0)),
+    "recency": Unimodal((0.0, 0.3, 0.6, 1.0)),
 }
 
 
 def settle(config: Settings, data: Dataset) -> dict[str, Any]:
     """0 for each of the model's settings that is left open, where the data gives it nothing to work on."""
     idle = {
-        "weight_power": data.weight is None,
-        "trend": not trend.matters(data),
-        "recency": data.timestamp is None or usual_way(data) == "random",
+        "weight_power": lambda: data.weight is None,
+        "trend": lambda: not trend.matters(data),
+        "recency": lambda: usual_way(data) == "random",
     }
-    return {name: 0.0 for name, value in config.to_dict().items() if value is None and idle.get(name)}
+    return {name: 0.0 for name, value in config.to_dict().items() if value is None and name in idle and idle[name]()}
 
 
 def weight_scale(config: Settings, data: Dataset) -> np.float32:

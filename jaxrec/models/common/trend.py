@@ -11,26 +11,27 @@ DAY = 86_400
 _SHARES_OF_THE_SPAN = 2.0 ** -np.arange(0, 11)
 _ROWS_TO_CHOOSE_ON = 300_000
 _LIST_LENGTH = 100
+_ERRORS_TO_BEAT = 2.0  # standard errors of the gain over no decay
 _PRIOR_ROWS = 1.0  # keeps a trend near 1 where it rests on few rows
 
 _chosen: weakref.WeakKeyDictionary[Dataset, float] = weakref.WeakKeyDictionary()
 
 
 def matters(data: Dataset) -> bool:
-    """Whether rows have dates, and what is to be predicted comes after them."""
-    return data.has_dates and usual_way(data) != "random"
+    """Whether rows have dates, and recent popularity finds the validation rows better than all-time popularity."""
+    return data.has_dates and best_half_life(data) > 0
 
 
 def decayed_counts(data: Dataset, half_life: float) -> np.ndarray:
     """(item_slots,). `half_life` is in the units of `data.timestamp`; 0 means no decay."""
     if not half_life or data.timestamp is None:
         return data.item_counts.astype(np.float64)
-    age = data.team.gather(data.timestamp.max(initial=-np.inf)).max() - data.timestamp
+    age = data.largest(data.timestamp) - data.timestamp
     return data.sum_by(data.item, np.exp2(-np.minimum(age / half_life, 60)), data.item_slots)
 
 
 def best_half_life(data: Dataset) -> float:
-    """The one under which a single list for everyone best finds the validation rows, or 0 for no decay."""
+    """The one under which a single list for everyone best finds the validation rows; or 0, for no decay."""
     if data not in _chosen:
         _chosen[data] = 0.0 if data.timestamp is None or usual_way(data) == "random" else _search(data)
     return _chosen[data]
@@ -41,17 +42,20 @@ def _search(data: Dataset) -> float:
     stride = -(-data.size // _ROWS_TO_CHOOSE_ON)
     sample = data.picked(np.arange(0, data.size, stride))
     held = held_out_rows(sample, usual_way(data), share=0.1)
-    past, wanted = sample.rows(~held), sample.rows(held).item_counts
+    past, future = sample.rows(~held), sample.rows(held)
     if not held.any() or past.timestamp is None:
         return 0.0
-    discount = 1 / np.log2(np.arange(min(_LIST_LENGTH, len(wanted))) + 2)
 
-    def found(half_life: float) -> float:
-        return wanted[np.argsort(-decayed_counts(past, half_life), kind="stable")[: len(discount)]] @ discount
+    def found(half_life: float) -> np.ndarray:
+        """Each user's DCG."""
+        place = np.argsort(np.argsort(-decayed_counts(past, half_life), kind="stable"))[future.item]
+        return np.bincount(future.user, (place < _LIST_LENGTH) / np.log2(place + 2))
 
     # A few rows with absurd dates must not stretch the span.
     span = past.timestamp.max() - np.quantile(past.timestamp, 0.01)
-    return float(max((0.0, *span * _SHARES_OF_THE_SPAN), key=found))
+    best = max(span * _SHARES_OF_THE_SPAN, key=lambda half_life: found(half_life).sum())
+    gains = found(best) - found(0)
+    return float(best) if gains.sum() > _ERRORS_TO_BEAT * np.linalg.norm(gains) else 0.0
 
 
 def shares(data: Dataset, half_life: float | None = None) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 A user's items, in order of time, pass through causal self-attention blocks. The output F at the newest item scores
 every item i as F·Mᵢ + bᵢ, where M is also the table that embeds the input. Training predicts each row from those
-before it. docs/sasrec.md lists the departures from the paper, of which the largest is a softmax for its binary loss.
+before it. docs/logs.md lists the departures from the paper, of which the largest is a softmax for its binary loss.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from jax import Array, lax
 from jaxrec.data.dataset import Dataset
 from jaxrec.errors import UserError
 from jaxrec.models.common import emphasis, factors, trend
-from jaxrec.models.config import Range, Settings, bounded
+from jaxrec.models.config import Range, Settings, Unimodal, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Query, Sizes, Stage, by_name, chosen
 from jaxrec.ops import descent, noise, windows
 from jaxrec.ops.sharding import by_batch
@@ -35,13 +35,13 @@ _FEW_REPEATS = 0.01
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """docs/sasrec.md describes each setting."""
+    """docs/logs.md describes each setting."""
 
     rank: int = 64
     blocks: int = bounded(2, 1, 32)
     heads: int = bounded(1, 1, 64)
     length: int = bounded(64, 1, 4096)
-    dropout: float = bounded(0.1, 0, 0.95)
+    dropout: float | None = bounded(None, 0, 0.95)
     negatives: int = 512
     skip_seen: bool = True
     epochs: int = 60
@@ -52,6 +52,7 @@ class Config:
     reg: float = 0.05
     averaging: float = bounded(0.7, 0, 0.999)
     trend: float | None = bounded(None, high=10)
+    shrinkage: float | None = bounded(None, high=1)
 
 
 class Batch(NamedTuple):
@@ -245,12 +246,14 @@ def _export(config: Settings, inputs: _Inputs, state: descent.Averaging) -> Para
 
 
 def _item_terms(config: Settings, params: Params) -> Params:
-    return params["items"] | {"bias": params["items"]["bias"] + config.trend * params["log_gain"]}
+    vectors, bias = params["items"]["factors"], params["items"]["bias"]
+    return {"factors": (1 - config.shrinkage) * vectors, "bias": bias + config.trend * params["log_gain"]}
 
 
 def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
     """A user with no rows has F = 0, which leaves the biases. They start as log popularity and stay near it."""
-    return factors.dot_pairs(config, params, query) + _item_terms(config, params)["bias"][query.item]
+    items = _item_terms(config, params)
+    return factors.dot_pairs(config, params | {"items": items}, query) + items["bias"][query.item]
 
 
 def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
@@ -265,12 +268,16 @@ def _fold_in(config: Settings, params: Params, newcomers: Newcomers) -> dict[str
 
 
 def _settle(config: Settings, data: Dataset) -> dict[str, Any]:
-    """Where people come back to items, a seen item is a real rival of the target."""
-    comes_back = len(data) < (1 - _FEW_REPEATS) * len(data.unmerged or data)
-    return emphasis.settle(config, data) | ({"skip_seen": False} if comes_back else {})
+    changes, rows = emphasis.settle(config, data), len(data.unmerged or data)
+    if len(data) < (1 - _FEW_REPEATS) * rows:  # where people come back to items, a seen one is a real rival
+        changes["skip_seen"] = False
+    if config.dropout is None:  # the fewer rows each vector learns from, the sooner it overfits
+        changes["dropout"] = round(float(np.clip(2 * (rows / len(data.item_ids)) ** -0.5, 0.1, 0.5)), 2)
+    return changes
 
 
-_READS = tuple(field.name for field in dataclasses.fields(Config) if field.name != "trend")
+_CHOICES = {"trend": emphasis.CHOICES["trend"], "shrinkage": Unimodal((0.0, 0.25, 0.5, 0.75))}
+_READS = tuple(field.name for field in dataclasses.fields(Config) if field.name not in _CHOICES)
 _NETWORK = Stage(
     "network", _prepare, _init, _step, _export, reads=_READS, stops_early=True, refit_epochs="refit_epochs"
 )
@@ -286,7 +293,7 @@ SASREC = Model(
     uses=("timestamps",),
     needs=("timestamps",),
     settle=_settle,
-    choices={"trend": emphasis.CHOICES["trend"]},
+    choices=_CHOICES,
     space={"dropout": Range(0.0, 0.6), "reg": Range(0.01, 1.0, log=True), "rank": (32, 64, 128)},
     parts=Parts(init, score, loss, optimizer, equations=by_name(encode, attention, feed_forward)),
 )
