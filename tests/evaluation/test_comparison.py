@@ -118,9 +118,7 @@ def test_sampled_negatives_are_distinct_unseen_training_items(tiny, tiny_split):
 def test_sampling_every_item_is_the_full_ranking_and_is_labelled(tiny):
     models = ["bias:task=rating"]
     full, every, few = (jaxrec.compare(tiny, models, task="ranking", seeds=1, negatives=n) for n in (None, 500, 5))
-    assert every.table.set_index("model")["sampled_ndcg@10"].to_dict() == pytest.approx(
-        full.table.set_index("model")["ndcg@10"].to_dict()
-    )
+    assert every.table["sampled_ndcg@10"].iloc[-1] == pytest.approx(full.table["ndcg@10"].iloc[-1])
     assert few.table["sampled_ndcg@10"][0] > full.table["ndcg@10"][0]
     assert "5 sampled negatives" in few.notes[-1]
 

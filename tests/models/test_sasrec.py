@@ -76,6 +76,7 @@ def test_a_sampled_softmax_estimates_the_full_one(params):
     """The counts are so uneven that a sample with no correction would be far off."""
     counts, target = jnp.repeat(jnp.float32([1, 400, 0]), np.array([6, 6, 500])), np.array([[1, 4, 5, 9, 2, 6]])
     config = sasrec.Config(negatives=500)
+    params = params | {"items": params["items"] | {"bias": np.float32([2, 0]).repeat(6)}}
     drawn, log_draws = sasrec._candidates(config, counts, jnp.cumsum(jnp.sqrt(counts)), jax.random.key(0))
     assert set(drawn.tolist()) == set(range(ITEMS))
     full, sampled, uncorrected = (

@@ -19,7 +19,7 @@ from jax import Array, lax
 from jaxrec.data.dataset import Dataset
 from jaxrec.errors import UserError
 from jaxrec.models.common import emphasis, factors, trend
-from jaxrec.models.config import Range, Settings, Unimodal, bounded
+from jaxrec.models.config import Range, Settings, bounded
 from jaxrec.models.contract import Info, Model, Newcomers, Params, Parts, Query, Sizes, Stage, by_name, chosen
 from jaxrec.ops import descent, noise, windows
 from jaxrec.ops.sharding import by_batch
@@ -52,7 +52,6 @@ class Config:
     reg: float = 0.05
     averaging: float = bounded(0.7, 0, 0.999)
     trend: float | None = bounded(None, high=10)
-    shrinkage: float | None = bounded(None, high=1)
 
 
 class Batch(NamedTuple):
@@ -98,7 +97,7 @@ def init(key: Array, config: Any, sizes: Sizes) -> Params:
     return {
         "items": {"factors": matrix(for_items, d, sizes.items, 0.3).T, "bias": jnp.zeros(sizes.items)},
         "blocks": {str(n): block(key) for n, key in enumerate(for_blocks)},
-        "gain": jnp.ones(d),
+        "gain": jnp.full(d, 0.3),  # so that the first scores are near popularity
     }
 
 
@@ -246,14 +245,12 @@ def _export(config: Settings, inputs: _Inputs, state: descent.Averaging) -> Para
 
 
 def _item_terms(config: Settings, params: Params) -> Params:
-    vectors, bias = params["items"]["factors"], params["items"]["bias"]
-    return {"factors": (1 - config.shrinkage) * vectors, "bias": bias + config.trend * params["log_gain"]}
+    return params["items"] | {"bias": params["items"]["bias"] + config.trend * params["log_gain"]}
 
 
 def _score_pairs(config: Settings, params: Params, query: Query) -> Array:
     """A user with no rows has F = 0, which leaves the biases. They start as log popularity and stay near it."""
-    items = _item_terms(config, params)
-    return factors.dot_pairs(config, params | {"items": items}, query) + items["bias"][query.item]
+    return factors.dot_pairs(config, params, query) + _item_terms(config, params)["bias"][query.item]
 
 
 def _vectors(config: Settings, params: Params) -> tuple[Array, Array, Array]:
@@ -276,7 +273,7 @@ def _settle(config: Settings, data: Dataset) -> dict[str, Any]:
     return changes
 
 
-_CHOICES = {"trend": emphasis.CHOICES["trend"], "shrinkage": Unimodal((0.0, 0.25, 0.5, 0.75))}
+_CHOICES = {"trend": emphasis.CHOICES["trend"]}
 _READS = tuple(field.name for field in dataclasses.fields(Config) if field.name not in _CHOICES)
 _NETWORK = Stage(
     "network", _prepare, _init, _step, _export, reads=_READS, stops_early=True, refit_epochs="refit_epochs"
