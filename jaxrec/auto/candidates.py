@@ -55,7 +55,7 @@ def _inverse(thousands: float) -> float:
 
 
 def _attention_seconds(size: Size, epochs: int) -> float:
-    return 15 + (epochs + 2) * (0.4 + 10 * size.rows + 0.02 * size.users)
+    return 15 + 1.4 * epochs * (0.4 + 10 * size.rows + 0.02 * size.users)
 
 
 def _attention_within(size: Size, seconds: float) -> Candidate:

@@ -176,8 +176,8 @@ class Stage:
             The config then has `patience`, the epochs to wait for a better score; 0 runs them all.
         threaded: on one CPU device, call `step` without `jit`, so that `solve_rows` can use every core. The rest of
             such a step should be a few jitted helpers.
-        refit_epochs: for a last stage that stops early, a config field. The fit on every row then runs that many
-            epochs, and finds the params that validation rows chose in `earlier["trial"]`, to start from.
+        refit_share: for a last stage that stops early. The fit on every row then finds the params that validation
+            rows chose in `earlier["trial"]`, to start from, and runs only this share of the epochs that they chose.
     """
 
     name: str
@@ -189,7 +189,7 @@ class Stage:
     reads: tuple[str, ...] | None = None
     stops_early: bool = False
     threaded: bool = False
-    refit_epochs: str | None = None
+    refit_share: float = 0.0
 
 
 def warn_unless_loss_is(config: Settings, built_in: Any) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -130,7 +131,8 @@ class Trainer:
             run = trial  # which had every row already
         elif trial.params:
             last = stages_of(self.model, trial.config, self.task)[-1]
-            stops = trial.stops | {last.name: getattr(trial.config, str(last.refit_epochs))}
+            chosen = trial.stops.get(last.name) or getattr(trial.config, last.epochs)
+            stops = trial.stops | {last.name: math.ceil(last.refit_share * chosen)}
             run = self.run(trial.config, stops, trial.params)._replace(stops=trial.stops)
         else:
             run = self.run(trial.config, trial.stops)
@@ -141,7 +143,7 @@ class Trainer:
 
     def slimmed(self, trial: Run) -> Run:
         """`trial` without its params, unless the fit on every row starts from them."""
-        carries_on = stages_of(self.model, trial.config, self.task)[-1].refit_epochs
+        carries_on = stages_of(self.model, trial.config, self.task)[-1].refit_share
         return trial if carries_on or self.validation.table is not None else trial._replace(params={})
 
     def validating(self, held: np.ndarray | None = None) -> Self | None:

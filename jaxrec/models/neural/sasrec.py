@@ -46,7 +46,6 @@ class Config:
     skip_seen: bool = True
     epochs: int = 60
     patience: int = 5
-    refit_epochs: int = bounded(2, 1)
     batch_size: int = 32
     learning_rate: float = 0.003
     reg: float = 0.05
@@ -181,12 +180,17 @@ def _prepare(config: Settings, data: Dataset, earlier: Mapping[str, Any]) -> _In
     return _Inputs(windows.Stream.of(log), newest, counts, trend.log_gain(data), earlier.get("trial"))
 
 
+def _log_popularity(counts: Array) -> Array:
+    return jnp.log((counts + 1) / jnp.sum(counts + 1))
+
+
 def _init(config: Settings, inputs: _Inputs, key: Array) -> descent.Averaging:
     params = config.parts.init(key, config, Sizes(len(inputs.newest.last), len(inputs.counts)))
-    if inputs.trial is None:
-        params["items"]["bias"] += jnp.log((inputs.counts + 1) / jnp.sum(inputs.counts + 1))
-    else:
+    bias = params["items"]["bias"]
+    if inputs.trial is not None:  # which knew nothing of how popular the newest items are
         params = {name: inputs.trial[name] for name in params}
+        bias = params["items"]["bias"] - inputs.trial["log_popularity"]
+    params["items"] = params["items"] | {"bias": bias + _log_popularity(inputs.counts)}
     return descent.Averaging.of(descent.init(config.parts.optimizer(config), params))
 
 
@@ -241,7 +245,8 @@ def _users(config: Settings, params: Params, newest: windows.Packed) -> dict[str
 
 
 def _export(config: Settings, inputs: _Inputs, state: descent.Averaging) -> Params:
-    return state.average | {"users": _users(config, state.average, inputs.newest), "log_gain": inputs.log_gain}
+    counted = {"log_gain": inputs.log_gain, "log_popularity": _log_popularity(inputs.counts)}
+    return state.average | counted | {"users": _users(config, state.average, inputs.newest)}
 
 
 def _item_terms(config: Settings, params: Params) -> Params:
@@ -275,9 +280,7 @@ def _settle(config: Settings, data: Dataset) -> dict[str, Any]:
 
 _CHOICES = {"trend": emphasis.CHOICES["trend"]}
 _READS = tuple(field.name for field in dataclasses.fields(Config) if field.name not in _CHOICES)
-_NETWORK = Stage(
-    "network", _prepare, _init, _step, _export, reads=_READS, stops_early=True, refit_epochs="refit_epochs"
-)
+_NETWORK = Stage("network", _prepare, _init, _step, _export, reads=_READS, stops_early=True, refit_share=0.4)
 SASREC = Model(
     name="sasrec",
     summary="Self-attention over each user's newest items, for what comes next",
