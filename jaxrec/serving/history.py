@@ -72,7 +72,7 @@ class History:
         first, added = self.columns[name], self.added[name]
         if not len(first):
             return added.take(positions, axis=0)
-        values = first.take(positions, axis=0, mode="clip")
+        values = first[np.minimum(positions, len(first) - 1)]  # `take` would copy a column that is a broadcast constant
         if len(added):
             late = positions >= len(first)
             values[late] = added[positions[late] - len(first)]

@@ -63,6 +63,12 @@ def _scores(trained: Trained, query: Query) -> np.ndarray:
     return each_pair(trained.model.score_pairs, trained.config, trained.params, query)
 
 
+def reads_log(trained: Trained) -> bool:
+    """Whether the order or weights of a user's rows may shape their lists."""
+    ranks = trained.config.task == "ranking" or trained.model is ensemble.ENSEMBLE
+    return ranks and not {"timestamps", "weights"}.isdisjoint(trained.model.uses)
+
+
 def _log_columns(data: Dataset) -> dict[str, np.ndarray]:
     return {name: column for name, column in (("time", data.timestamp), ("weight", data.weight)) if column is not None}
 
@@ -115,11 +121,10 @@ class Scorer:
             rows = Query.of(data, coder)
             columns |= {} if data.timestamp is None else {"day": rows.day}
             columns |= {name: getattr(rows, name) for name in ("context_index", "context_value") if coder.fields}
-        log = None
-        if for_fold_in and (rows_of_log := data.unmerged) and {"timestamps", "weights"} & set(trained.model.uses):
-            logged = {"item": rows_of_log.item, **_log_columns(rows_of_log)}
-            log = History.of(rows_of_log.user, rows_of_log.user_counts, logged, data.team)
-        elif for_fold_in:
+        log, keeps_log = None, for_fold_in and reads_log(trained)
+        if keeps_log and (events := data.unmerged):
+            log = History.of(events.user, events.user_counts, {"item": events.item, **_log_columns(events)}, data.team)
+        elif keeps_log:
             columns |= _log_columns(data)
         history = History.of(data.user, data.user_counts, columns, data.team)
         user, item = (data.user[:0], data.item[:0]) if data.ruled_out is None else data.ruled_out[:2]

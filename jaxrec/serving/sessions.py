@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from jaxrec.data.keys import pair_keys
+from jaxrec.data.keys import pair_keys, row_keys
 from jaxrec.data.log import Log, in_order, lags
 from jaxrec.serving.history import History
-from jaxrec.serving.scoring import Scorer
+from jaxrec.serving.scoring import Scorer, reads_log
 
 
 class Sessions(NamedTuple):
@@ -23,7 +22,8 @@ class Sessions(NamedTuple):
     def for_model(self, owner: np.ndarray, item: np.ndarray) -> tuple[Log, np.ndarray, np.ndarray]:
         """For merged rows (owner, item): their log, and the weight and lag of each."""
         pairs, merged, rows = np.unique(pair_keys(owner, item), return_inverse=True, return_counts=True)
-        own = Sessions(*(column[np.isin(pair_keys(self.owner, self.item), pairs)] for column in self))
+        theirs = np.isin(pair_keys(self.owner, self.item), pairs)
+        own = Sessions(*(column[theirs] for column in self))
         pair, latest = np.searchsorted(pairs, pair_keys(own.owner, own.item)), np.full(len(pairs), -np.inf)
         np.maximum.at(latest, pair, own.time)
         weight = np.bincount(pair, own.weight, len(pairs)) / rows  # a pair has a row for each context
@@ -31,12 +31,10 @@ class Sessions(NamedTuple):
 
     def kept_in(self, scorer: Scorer, users: np.ndarray, user_slots: int) -> History | None:
         """The scorer's log with these rows as those of `users`, or None if the model has no use for one."""
-        if not {"timestamps", "weights"} & set(scorer.model.uses):
+        if not reads_log(scorer.trained):
             return None
-        old = scorer.log or scorer.history
-        columns = {"item": self.item, "time": self.time, "weight": self.weight}
-        if scorer.log is None or len(old.columns) < len(columns):
-            old = History(old.start, old.length, _filled(old.columns), _filled(old.added))
+        old, columns = scorer.log or scorer.history, {"item": self.item, "time": self.time, "weight": self.weight}
+        old = History(old.start, old.length, _filled(old.columns), _filled(old.added))
         return old.replacing(users, np.bincount(self.owner, minlength=len(users)), columns, user_slots)
 
 
@@ -64,12 +62,12 @@ def joined(
     is_old = np.arange(len(owner)) < len(before["user"])
     keep = np.isin(pairs := pair_keys(owner, rows["item"]), pair_keys(*liked))
     if (untimed := np.isnan(time)).any():
-        newest = np.zeros(len(users))
+        newest, waiting = np.zeros(len(users)), owner[untimed]
         np.maximum.at(newest, owner[~untimed], time[~untimed])
-        time[untimed] = newest[owner[untimed]] + pd.Series(owner[untimed]).groupby(owner[untimed]).cumcount() + 1
+        time[untimed] = newest[waiting] + lags(waiting, -np.arange(len(waiting)))
     elif is_old.any():
-        events = pd.MultiIndex.from_arrays([pairs, time])
-        keep &= ~(is_old & events.isin(events[~is_old]))
+        events = row_keys([(np.unique(column, return_inverse=True)[1], len(time)) for column in (pairs, time)])
+        keep &= ~(is_old & np.isin(events, events[~is_old]))
     order = in_order(owner, time)
     order = order[keep[order]]
     return Sessions(owner[order].astype(np.int32), rows["item"][order], time[order], rows["weight"][order])
