@@ -72,6 +72,7 @@ _MACHINE = Candidate("cfm", lambda size: 15 + 200 * size.rows, _has_context)
 _NEXT_ITEM = Candidate("next-item", lambda size: 8 + 15 * size.rows + size.items, _looks_ahead)
 _ATTENTION = Candidate("sasrec", lambda size: _attention_seconds(size, _FEWEST_EPOCHS), _looks_ahead)
 _EASE = Candidate("ease", lambda size: 5 + 10 * size.rows + _inverse(min(size.users, size.items)))
+_ONE_RANKER = "ials:weight_power=0.5:recency=0:trend=0.5"  # which leaves validation nothing to choose
 # Most promising first.
 _CANDIDATES = {
     "rating": (_BAYES, _NEIGHBOURS),
@@ -121,13 +122,7 @@ def plan(data: Dataset, task: str, budget: float, named: str = "", repeats: bool
         suited.insert(1, suited.pop(suited.index(_ATTENTION)))
     if (seconds := suited[0].seconds(size)) > budget:
         # One fit with no validation costs half as much.
-        name = (
-            "ials:weight_power=0.5:recency=0:trend=0"
-            if task == "ranking"
-            else _BAYES.text
-            if seconds / 2 <= budget
-            else "als"
-        )
+        name = _ONE_RANKER if task == "ranking" else _BAYES.text if seconds / 2 <= budget else "als"
         reason = f"not tried: comparing any would take over {seconds:.0f} s"
         return Plan([variants.parse(name, name.partition(":")[0])], {"other models": reason}, budget)
     chosen, left_out, left = [], {}, budget
@@ -141,7 +136,7 @@ def plan(data: Dataset, task: str, budget: float, named: str = "", repeats: bool
             left_out[variant.label] = f"not tried: it would take about {seconds:.0f} s, and {left:.0f} s were left"
     # Random validation rows hold no repeat to judge by, unless repeats are asked for.
     if task == "ranking" and data.unmerged is not None and (repeats or _looks_ahead(data)):
-        chosen.append(variants.parse(REPEAT))
+        chosen.insert(1, variants.parse(REPEAT))
     return Plan(chosen, left_out, budget - left)
 
 

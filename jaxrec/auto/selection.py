@@ -140,9 +140,8 @@ def _validate(
     # A member's own validation rows lack the inputs that it does not use, and another member may need them.
     validator = trainer.validating(held)
     assert validator is not None and validator.held_out is not None
-    blend = (blending.of_lists if task == "ranking" else blending.of_predictions)(
-        [scorer.with_repeats(trainer.repeats) for scorer in scorers], validator.held_out
-    )
+    weigh = blending.of_lists if task == "ranking" else blending.of_predictions
+    blend = weigh([scorer.with_repeats(trainer.repeats) for scorer in scorers], validator.held_out)
     values = zip(entries, blend.alone, strict=True)
     notes |= {entry.label: _note(entry, value) for entry, value in values if entry.trainer.repeats == trainer.repeats}
     if all(entry.trainer.repeats == trainer.repeats for entry in entries):
