@@ -39,6 +39,16 @@ def test_a_format_2_file_keeps_its_lists(name):
     assert set(grown.recommend("later").basis) == {"fold-in"}
 
 
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_format_3_file_keeps_its_lists(repeats):
+    """It holds what format 3 added: weights, a log with a folded-in session, and a second blend for repeats."""
+    model, expected = jaxrec.restore(FOLDER / "auto-on-a-log.jaxrec"), pd.read_csv(FOLDER / "auto-on-a-log.csv")
+    lists, expected = model.recommend(["0", "new"], top=5, repeats=repeats), expected[expected.repeats == repeats]
+    np.testing.assert_allclose(lists.score, expected.score, rtol=1e-3, atol=1e-3)
+    grown = model.with_users({"user": ["new"], "item": [5], "event": ["purchase"]})
+    assert not {"3", "9", "5"} & set(grown.recommend("new", top=50).item)
+
+
 if __name__ == "__main__":
     pairs = demo(users=100, items=90, rows=2400, seed=0).to_frame()[["user", "item"]][:8]
     for name in registry.BUILT_IN:

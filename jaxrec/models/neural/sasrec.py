@@ -273,8 +273,9 @@ def _settle(config: Settings, data: Dataset) -> dict[str, Any]:
     changes, rows = emphasis.settle(config, data), len(data.unmerged or data)
     if len(data) < (1 - _FEW_REPEATS) * rows:  # where people come back to items, a seen one is a real rival
         changes["skip_seen"] = False
-    if config.dropout is None:  # the fewer rows each vector learns from, the sooner it overfits
-        changes["dropout"] = round(float(np.clip(2 * (rows / len(data.item_ids)) ** -0.5, 0.1, 0.5)), 2)
+    if config.dropout is None:  # the fewer rows that an item's vector or the blocks learn from, the sooner they overfit
+        for_items, for_blocks = min(2 * (rows / len(data.item_ids)) ** -0.5, 0.5), min(30 * rows**-0.5, 0.6)
+        changes["dropout"] = round(max(for_items, for_blocks, 0.1), 2)
     return changes
 
 
