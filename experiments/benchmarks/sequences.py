@@ -49,6 +49,6 @@ RACES = (
         "A self-attentive model of the next item",
         ("ml-1m-next",),
         {"sasrec, 4 epochs": functools.partial(sasrec, epochs=4)},
-        {"RecTools SASRec, 20 epochs": functools.partial(rectools_sasrec, epochs=20)},
+        {"RecTools SASRec, 12 epochs": functools.partial(rectools_sasrec, epochs=12)},
     ),
 )

@@ -1,6 +1,6 @@
 """Weights for a blend of models, from their scores on validation rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from jaxrec.serving.scoring import Scorer
 _SMALLEST_SHARE = 0.05  # a member with less is not worth training again
 _ERRORS_TO_BEAT = 2.0  # standard errors of the gain over the first model
 _SHORT_LIST = 30
+_MOST_MOVES = 8
 _MOST_USERS, _USERS_TO_SCALE_BY = 4000, 500
 _MERIT_SCALE = 0.1  # a member this far behind the best, relatively, has 1/e of its merit
 
@@ -42,7 +43,7 @@ def of_predictions(scorers: Sequence[Scorer], rows: Dataset) -> Blend:
     weights = _shares(nnls(np.vstack([scaled, np.ones(len(scorers))]), np.append(np.zeros(len(rows)), 1))[0])
     gains = np.bincount(rows.user, errors[:, 0] ** 2 - (errors @ weights) ** 2)[np.unique(rows.user)]
     why = "these weights had the lowest error on the validation rows, by more than chance would explain"
-    if gains.sum() <= _ERRORS_TO_BEAT * gains.std() * np.sqrt(len(gains)):
+    if not _beyond_chance(gains):
         weights, why = np.eye(len(scorers))[0], "no other model or blend was clearly better on the validation rows"
     value, alone = float(np.sqrt(np.mean((errors @ weights) ** 2))), np.sqrt(np.mean(errors**2, axis=0))
     return Blend(weights, np.zeros(len(scorers)), weights, value, alone, why)
@@ -69,17 +70,19 @@ def of_lists(scorers: Sequence[Scorer], rows: Dataset) -> Blend:
     scores[listed] = np.transpose([scorer.pairs(scorer.ask_for(owner)._replace(item=item)) for scorer in scorers])
     scores *= np.exp(offsets + powers * activity[:, None, None])
 
-    def value_of(shares: np.ndarray) -> float:
+    def by_user(shares: np.ndarray) -> np.ndarray:
         order = np.argsort(-np.where(listed, scores @ shares, -np.inf), axis=1, kind="stable")
-        return metrics.ranking_metrics(np.take_along_axis(hits, order, axis=1), relevant, 10)[metrics.MAIN["ranking"]]
+        return metrics.user_ranking_metrics(np.take_along_axis(hits, order, axis=1), relevant, 10)["ndcg@10"]
 
-    alone = np.array([value_of(only) for only in np.eye(len(scorers))])
+    alone = np.array([by_user(only).mean() for only in np.eye(len(scorers))])
     merit = np.exp(alone / (alone.max() or 1) / _MERIT_SCALE)
     serious = alone >= alone.max() / 2  # with few hits, even noise can seem to help
     fitted = serious * _softmax_weights(scores * serious, listed, hits / np.minimum(relevant, 10)[:, None])
     shares = _shares(_shares(fitted) + merit / merit.sum())
+    if scorers[0].repeats:  # a user's own items score far above the rest, which a softmax fits badly
+        shares = _climbed(shares, by_user)
     why = "shares follow how well each model found the validation rows, alone and beside the others"
-    return Blend(shares * np.exp(offsets), powers, shares, value_of(shares), alone, why)
+    return Blend(shares * np.exp(offsets), powers, shares, float(by_user(shares).mean()), alone, why)
 
 
 def to_unit_spread(scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +92,22 @@ def to_unit_spread(scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
     lists = scorer.lists(scorer.ask_for(users), _SHORT_LIST)
     slope, intercept = _spread_by_activity(*lists, np.log1p(scorer.history.length[users]))
     return np.exp([-intercept]), np.array([-slope])
+
+
+def _beyond_chance(gains: np.ndarray) -> bool:
+    return bool(gains.sum() > _ERRORS_TO_BEAT * gains.std() * np.sqrt(len(gains)))
+
+
+def _climbed(shares: np.ndarray, by_user: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """`shares`, moved halfway to one member or rid of one, for as long as that clearly raises the metric."""
+    for _ in range(_MOST_MOVES):
+        members = np.eye(len(shares))
+        moves = [_shares(moved) for moved in (*(shares + members), *(shares * (1 - members)))]
+        best = max(moves, key=lambda moved: by_user(moved).mean())
+        if not _beyond_chance(by_user(best) - by_user(shares)):
+            break
+        shares = best
+    return shares
 
 
 def _shares(weights: np.ndarray) -> np.ndarray:
