@@ -39,7 +39,8 @@ def naive_scores(log, head=ITEMS):
 
 
 @pytest.mark.parametrize("head", [ITEMS, 5])
-def test_pairs_and_lists_match_a_naive_regression(log, head):
+def test_pairs_and_lists_match_a_naive_regression(log, head, monkeypatch):
+    monkeypatch.setattr(transitions, "_ROWS_AT_ONCE", 40)
     model, expected = jaxrec.fit("next-item", log, max_size=head, **SETTINGS), naive_scores(log, head)
     pairs = pd.MultiIndex.from_product([range(30), sorted(set(log.item))], names=["user", "item"]).to_frame()
     np.testing.assert_allclose(model.predict(pairs).prediction, expected.ravel(), atol=1e-4)

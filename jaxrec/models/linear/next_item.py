@@ -44,30 +44,45 @@ class Config:
 
 
 class Moments(NamedTuple):
-    """XᵀX among the `head` of the commonest items, its whole diagonal, and XᵀY."""
+    """XᵀX among the `head` of the commonest items, its whole diagonal, XᵀY and YᵀX."""
 
     head: np.ndarray
     gram: np.ndarray
     diagonal: np.ndarray
     follows: sparse.csr_array
+    precedes: sparse.csr_array
 
 
 def _moments(config: Settings, data: Dataset, earlier: Any) -> Moments:
     window, items = config.window, data.item_slots
+    head = np.argsort(-data.item_counts, kind="stable")[: config.max_size]
+    in_head = np.isin(np.arange(items), head)
+
+    def largest_unless_in_head(block: sparse.csr_array, first: int) -> sparse.csr_array:
+        return transitions.strongest(block, np.where(in_head[first:][: block.shape[0]], items, config.neighbours))
+
+    def head_and_diagonal(block: sparse.csr_array, first: int) -> sparse.csr_array:
+        row, column = (entries := block.tocoo()).coords
+        kept = (in_head[first + row] & in_head[column]) | (first + row == column)
+        return sparse.csr_array((entries.data[kept], (row[kept], column[kept])), block.shape)
+
     x = np.arange(1, window + 1, dtype=np.float32) ** -_LAG_POWER
-    follows = transitions.pair_sums(data.log, items, np.append(np.float32(0), x)[None]).T.tocsr()
+    follows, precedes = (
+        transitions.pair_sums(data.log, items, np.pad(x, (1, 0))[None], largest_unless_in_head, ahead=ahead)
+        for ahead in (True, False)
+    )
     # Two rows d apart are features together, at lags l and l + d, for each row l after the later of them.
     together = x[:, None] * np.lib.stride_tricks.sliding_window_view(np.pad(x, (0, window - 1)), window)
     together[:, 0] /= 2  # since the transpose is added
-    half = transitions.pair_sums(data.log, items, np.pad(np.cumsum(together, axis=0), ((1, 0), (0, 0))))
-    head = np.argsort(-data.item_counts, kind="stable")[: config.max_size]
+    worth = np.pad(np.cumsum(together, axis=0), ((1, 0), (0, 0)))
+    half = transitions.pair_sums(data.log, items, worth, head_and_diagonal, ahead=False)
     among_head = half[head][:, head].toarray()
-    return Moments(head, among_head + among_head.T, 2 * half.diagonal(), follows)
+    return Moments(head, among_head + among_head.T, 2 * half.diagonal(), follows, precedes)
 
 
 def _solve(config: Settings, data: Dataset, earlier: Any) -> Histories:
-    head, gram, diagonal, follows = earlier["moments"]
-    targets = (follows + np.float32(config.reverse) * follows.T).tocsr()
+    head, gram, diagonal, follows, precedes = earlier["moments"]
+    targets = follows + np.float32(config.reverse) * precedes
     inverse = linalg.inv(gram + np.float32(config.reg) * np.eye(len(head), dtype=np.float32), check_finite=False)
     by_column = targets[head].tocsc()
     blocks = [
@@ -75,9 +90,10 @@ def _solve(config: Settings, data: Dataset, earlier: Any) -> Histories:
         for at in range(0, data.item_slots, _COLUMNS_AT_ONCE)
     ]
     tail = np.setdiff1d(np.arange(data.item_slots), head)
-    rest = sparse.diags_array(1 / (diagonal[tail] + np.float32(config.reg)), shape=(len(tail),) * 2) @ targets[tail]
-    rows = sparse.vstack([sparse.hstack(blocks, "csr"), rest], "csr", np.float32)
-    matrix = transitions.strongest(rows, config.neighbours)[np.argsort(np.append(head, tail))]
+    targets = transitions.strongest(targets[tail], config.neighbours)
+    targets.data /= np.repeat(diagonal[tail] + np.float32(config.reg), np.diff(targets.indptr))
+    exact = transitions.strongest(sparse.hstack(blocks, "csr"), config.neighbours)
+    matrix = sparse.vstack([exact, targets], "csr", np.float32)[np.argsort(np.append(head, tail))]
     return Histories.of_sparse(matrix.sorted_indices())
 
 
@@ -124,7 +140,7 @@ NEXT_ITEM = Model(
     config=Config(),
     tasks=("ranking",),
     stages=(
-        Stage("moments", _moments, reads=("window", "max_size")),
+        Stage("moments", _moments, reads=("window", "max_size", "neighbours")),
         Stage("solve", _solve, reads=("reg", "reverse", "neighbours")),
         Stage("export", _export, reads=("trend", "max_history")),
     ),
