@@ -34,7 +34,7 @@ Every model at its default settings, on `jaxrec.split(data, test=0.2, seed=0)` o
 ranked over the whole catalogue, with every test row relevant. They cover four sets, since the networks take long on
 the larger catalogues; `--tasks=ranking` adds the others. The best figure for each set is
 in bold. A dash means that the model cannot run on that set, for a reason given at the end.
-The figures in the manual for ml-1m come from a copy without times.
+The figures in the manual for ml-1m come from a copy without times. Those for lastfm leave out its play counts.
 
 ```sh
 python -m experiments.leaderboard
@@ -61,7 +61,7 @@ def run(study: Study, results: Path, models: Sequence[str] = (), tasks: Sequence
 def _entry(study: Study, data: jaxrec.Dataset, task: str, model: str) -> dict[str, Any]:
     entry: dict[str, Any] = {"data": data.name, "task": task, "model": model, "seeds": study.repeats}
     try:
-        comparison = study.measure(data, [model], task=task)
+        comparison = study.measure(data.replace(weight=None), [model], task=task)
     except Exception as error:  # hours of other models should not be lost to one
         traceback.print_exc(file=sys.stderr)
         return entry | {"reason": f"It failed with {type(error).__name__}."}
