@@ -7,9 +7,6 @@ import jaxrec
 from jaxrec.data.named.demo import demo
 from jaxrec.runtime import compile_cache, isolation
 
-# The suite spends most of its time compiling for tiny inputs. JAX reads this at its first use of a device.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-
 # `start.py quick` leaves these out, but for the cases of a few models that compile in a moment.
 SLOW = (
     "evaluation/test_comparison.py::test_the_default_comparison_on_ratings_covers_lists",
